@@ -1,0 +1,46 @@
+"""What a model and a task are. Imports nothing else of trialwise."""
+
+from trialwise.model.errors import InputError, unknown
+from trialwise.model.layout import Input, Layout
+from trialwise.model.model import Model
+from trialwise.model.parameters import Cutpoints, Interval, Parameter, Positive, Real, Tied, Unit
+from trialwise.model.responses import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Gaussian,
+    Ordinal,
+    Softmax,
+)
+from trialwise.model.task import BLANK, Column, Hidden, Outcome, Problem, Response, Stimulus, Task
+from trialwise.model.trial import Trial
+
+__all__ = [
+    "BLANK",
+    "Bernoulli",
+    "Categorical",
+    "Column",
+    "Cutpoints",
+    "Distribution",
+    "Gaussian",
+    "Hidden",
+    "Input",
+    "InputError",
+    "Interval",
+    "Layout",
+    "Model",
+    "Ordinal",
+    "Outcome",
+    "Parameter",
+    "Positive",
+    "Problem",
+    "Real",
+    "Response",
+    "Softmax",
+    "Stimulus",
+    "Task",
+    "Tied",
+    "Trial",
+    "Unit",
+    "unknown",
+]

@@ -1,0 +1,194 @@
+"""Parameters: a range declared once, from which the link, default priors and bounds follow."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self, overload
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+from numpy.typing import ArrayLike, NDArray
+
+from trialwise.model.errors import InputError, unknown
+
+Link = Literal["identity", "log", "probit", "logit", "ordered"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """What is known of a free parameter before any data are seen.
+
+    Attributes:
+        lower, upper: The range on the natural scale.
+        link: Maps that range to the real line, where formulas act.
+        typical: A plausible natural value: the centre of the default prior.
+        spread: The scale of the default priors, on the link scale.
+        bounds: The natural range that ML and MAP search.
+        shared: One value for everybody, unless a formula names the parameter.
+        size: The number of values; more than one only for cutpoints.
+    """
+
+    lower: float
+    upper: float
+    link: Link
+    typical: float
+    spread: float
+    bounds: tuple[float, float]
+    symbol: str = ""
+    shared: bool = False
+    size: int = 1
+
+    def __post_init__(self) -> None:
+        low, high = self.bounds
+        if not (self.lower <= low < high <= self.upper and math.isfinite(high - low)):
+            raise InputError(
+                f"bounds={self.bounds} must be finite, increasing and within the parameter's "
+                f"range, {self.lower} to {self.upper}."
+            )
+        if not self.lower < self.typical < self.upper:
+            raise InputError(
+                f"typical={self.typical} must lie strictly between {self.lower} and {self.upper}."
+            )
+        if not 0 < self.spread < math.inf:
+            raise InputError(f"spread={self.spread} must be a positive number.")
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> jax.Array: ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        # A running model holds its values as instance attributes, which take precedence.
+        return self
+
+    def to_natural(self, linked: Any) -> Any:
+        """The inverse link, in JAX for JAX arrays and in NumPy for anything else.
+
+        Cutpoints take no formula, so they are always held on their natural scale.
+        """
+        if isinstance(linked, jax.Array):
+            return self._unlink(linked, jnp, jax.scipy.special)
+        return self._unlink(np.asarray(linked, dtype=float), np, scipy.special)
+
+    def _unlink(self, linked: Any, numbers: Any, special: Any) -> Any:
+        if self.link == "log":
+            return numbers.exp(linked)
+        if self.link in ("probit", "logit"):
+            share = special.ndtr(linked) if self.link == "probit" else special.expit(linked)
+            return self.lower + (self.upper - self.lower) * share
+        return linked
+
+    def to_link(self, natural: ArrayLike) -> NDArray[np.float64]:
+        """The link. The ends of the range map to infinity."""
+        values = np.asarray(natural, dtype=float)
+        if self.link == "log":
+            with np.errstate(divide="ignore"):
+                return np.log(values)
+        if self.link in ("probit", "logit"):
+            share = (values - self.lower) / (self.upper - self.lower)
+            return (scipy.special.ndtri if self.link == "probit" else scipy.special.logit)(share)
+        return values
+
+    def check(self, name: str, natural: ArrayLike) -> None:
+        """Refuse values outside the range. Cutpoints lie along the last axis."""
+        try:
+            values = np.asarray(natural, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be a number, not {natural!r}.") from None
+        outside = ~(np.isfinite(values) & (values >= self.lower) & (values <= self.upper))
+        if outside.any():
+            raise InputError(
+                f"{name} must be a finite number from {self.lower:g} to {self.upper:g}, "
+                f"not {values[outside].flat[0]:g}."
+            )
+        if self.link == "ordered" and (
+            values.shape[-1:] != (self.size,) or (np.diff(values) <= 0).any()
+        ):
+            raise InputError(f"{name} must be {self.size} increasing numbers.")
+
+
+class Real(Parameter):
+    """Any real number, such as a weight or a bias. Identity link."""
+
+    def __init__(
+        self,
+        *,
+        symbol: str = "",
+        typical: float = 0.0,
+        spread: float = 1.0,
+        bounds: tuple[float, float] | None = None,
+        shared: bool = False,
+    ) -> None:
+        bounds = bounds or (typical - 10 * spread, typical + 10 * spread)
+        super().__init__(-math.inf, math.inf, "identity", typical, spread, bounds, symbol, shared)
+
+
+class Positive(Parameter):
+    """A number above zero, such as an inverse temperature. Log link."""
+
+    def __init__(
+        self,
+        *,
+        symbol: str = "",
+        typical: float = 1.0,
+        spread: float = 1.5,
+        bounds: tuple[float, float] | None = None,
+        shared: bool = False,
+    ) -> None:
+        bounds = bounds or (typical / 1e4, typical * 100)
+        super().__init__(0.0, math.inf, "log", typical, spread, bounds, symbol, shared)
+
+
+class Interval(Parameter):
+    """A number between two limits. Under the default prior its group mean is uniform."""
+
+    def __init__(
+        self,
+        lower: float,
+        upper: float,
+        *,
+        symbol: str = "",
+        link: Literal["probit", "logit"] = "probit",
+        typical: float | None = None,
+        spread: float | None = None,
+        bounds: tuple[float, float] | None = None,
+        shared: bool = False,
+    ) -> None:
+        if link not in ("probit", "logit"):
+            raise unknown("link for a bounded parameter", link, ["probit", "logit"])
+        if typical is None:
+            typical = (lower + upper) / 2
+        if spread is None:
+            spread = 1.0 if link == "probit" else 1.7  # logistic(1.7 x) ≈ Φ(x)
+        bounds = bounds or (lower, upper)
+        super().__init__(lower, upper, link, typical, spread, bounds, symbol, shared)
+
+
+class Unit(Interval):
+    """A number from 0 to 1, such as a learning rate. Takes the options of `Interval`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(0.0, 1.0, **options)
+
+
+class Cutpoints(Parameter):
+    """Increasing thresholds of an ordinal response, shared by all participants."""
+
+    def __init__(self, size: int, *, symbol: str = "", spread: float = 5.0) -> None:
+        if size < 1:
+            raise InputError("An ordinal response needs at least one cutpoint.")
+        bounds = (-10 * spread, 10 * spread)
+        super().__init__(-math.inf, math.inf, "ordered", 0.0, spread, bounds, symbol, True, size)
+
+
+@dataclass(frozen=True)
+class Tied:
+    """Stands in for a parameter that always equals the one named."""
+
+    to: str
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else getattr(instance, self.to)

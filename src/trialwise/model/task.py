@@ -1,0 +1,121 @@
+"""Tasks: the columns of a trial in the order they happen, and the environment that fills them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from trialwise.model.errors import InputError
+
+if TYPE_CHECKING:
+    from trialwise.model.model import Model
+
+#: The code of an empty cell in a column with levels. In a column of numbers it is NaN.
+BLANK = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a task's data.
+
+    Attributes:
+        levels: The values that a file may hold. Models and environments get a level's index,
+            from 0. Without levels the column holds numbers, which they get as they are.
+        lower, upper: The range of a column of numbers.
+        optional: The column may be absent or have gaps, unless the model reads it.
+        blank: An empty cell has a meaning (no second vehicle on this kind of trial).
+    """
+
+    levels: Sequence[int | str] | None = None
+    lower: float = field(default=-math.inf, kw_only=True)
+    upper: float = field(default=math.inf, kw_only=True)
+    optional: bool = field(default=False, kw_only=True)
+    blank: bool = field(default=False, kw_only=True)
+    about: str = field(default="", kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            object.__setattr__(self, "levels", tuple(self.levels))
+            if len(set(self.levels)) < max(len(self.levels), 1):
+                raise InputError(f"A column's levels must be distinct, not {self.levels}.")
+
+
+class Stimulus(Column):
+    """Shown to the participant before they respond."""
+
+
+class Response(Column):
+    """What the participant did. A trial that lacks any of its responses is missed."""
+
+
+class Outcome(Column):
+    """Shown to the participant after a response; may be empty on a missed trial."""
+
+
+class Hidden(Column):
+    """Recorded but never shown, such as the payoffs in force. No model can read it."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows that break a rule of the task: which, the column at fault, and what is expected."""
+
+    rows: NDArray[np.bool_]
+    column: str
+    message: str
+
+
+class Task:
+    """Subclass this, and list the columns as attributes in the order that a trial reveals them.
+
+    Every task also has `participant`, `session` and `trial`. To simulate, each column that is no
+    response comes from `schedule`, or from a method `make_<column>(self, trial)` written in JAX.
+    Such a method sees the schedule, the earlier columns, and every column of the trial before as
+    `trial.previous` (zeros on the first).
+    """
+
+    #: The name on the command line and in reports.
+    name: ClassVar[str] = ""
+    #: The models that the command line knows by name.
+    models: ClassVar[Mapping[str, type[Model]]] = {}
+    #: Columns that split a session into sequences with separate states, and the levels to simulate.
+    splits: ClassVar[Mapping[str, Sequence[str]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.name or cls.__name__)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that identify a sequence."""
+        return ("participant", "session", *self.splits)
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The columns in order. Override this if they depend on the task's settings."""
+        members = {k: v for base in reversed(type(self).__mro__) for k, v in vars(base).items()}
+        return {name: member for name, member in members.items() if isinstance(member, Column)}
+
+    @property
+    def responses(self) -> list[str]:
+        return [name for name, column in self.columns.items() if isinstance(column, Response)]
+
+    def problems(self, codes: Mapping[str, NDArray[Any]]) -> Iterable[Problem]:
+        """Rules that span columns. `codes` has every answered trial, coded as models get them."""
+        return ()
+
+    def schedule(
+        self, random: np.random.Generator, sequence: Mapping[str, Any]
+    ) -> Mapping[str, ArrayLike]:
+        """Draw everything about one sequence that its responses cannot change.
+
+        Each entry has a row for each trial. One named after a column fills that column; the
+        others are for the `make_` methods alone. `sequence` holds the sequence's keys.
+        """
+        raise InputError(
+            f"The task '{self.name}' cannot be simulated: give it a `schedule` method."
+        )

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public human data, which is not part of the repository."""
+    if not os.environ.get("TRIALWISE_DATA"):
+        pytest.skip("set TRIALWISE_DATA to the folder of real data")
+    return Path(os.environ["TRIALWISE_DATA"]).resolve()
