@@ -1,0 +1,5 @@
+"""Files and data frames to validated trials."""
+
+from trialwise.data.trials import Trials
+
+__all__ = ["Trials"]
