@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from trialwise.model import BLANK, Task
+from trialwise.data import predictors
+from trialwise.data.cells import as_text, natural_sorted
+from trialwise.data.headers import how_to_map
+from trialwise.data.provenance import Provenance, shown
+from trialwise.data.record import bare_task, content_hash, describe, pack, unpack
+from trialwise.model import BLANK, InputError, Task, unknown
+
+_RECORD_VERSION = 1
 
 
 class Trials:
@@ -21,17 +32,32 @@ class Trials:
             are numbers, text if not). Empty cells are NA.
         origins: For each row, the `file` and the `row` in it that the trial came from.
         simulated: Whether the responses were simulated.
+        provenance: What `read` found out about the files.
     """
 
     def __init__(
-        self, task: Task, table: pd.DataFrame, origins: pd.DataFrame, simulated: bool = False
+        self,
+        task: Task,
+        table: pd.DataFrame,
+        origins: pd.DataFrame,
+        simulated: bool = False,
+        provenance: Provenance | None = None,
     ) -> None:
         self.task, self.simulated = task, simulated
         self._table = table.reset_index(drop=True)
         self._origins = origins.reset_index(drop=True)
+        self._provenance = provenance or Provenance()
 
     def __len__(self) -> int:
         return len(self._table)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{'Simulated trials' if self.simulated else 'Trials'} of {self.task.name}: "
+            f"{len(self.participants):,} participants, {len(self.lengths):,} sequences, "
+            f"{len(self):,} trials ({self.missed.sum():,} missed); "
+            f"columns {', '.join(self._table.columns)}>"
+        )
 
     @property
     def table(self) -> pd.DataFrame:
@@ -65,7 +91,12 @@ class Trials:
     @property
     def missed(self) -> NDArray[np.bool_]:
         """For each row, whether it lacks a response."""
-        return self._table[self.task.responses].isna().any(axis=1).to_numpy()
+        return self._table.filter(items=self.task.responses).isna().any(axis=1).to_numpy()
+
+    @cached_property
+    def hash(self) -> str:
+        """The SHA-256 of the content, whatever the order of the rows and the form of the file."""
+        return content_hash(self._table)
 
     def codes(self, name: str) -> NDArray[np.float64]:
         """One of the task's columns as models get it."""
@@ -77,5 +108,114 @@ class Trials:
 
     def locate(self, row: int, column: str) -> str:
         """Where a cell came from, for an error message."""
-        origin = self._origins.iloc[row]
-        return f"{origin['file']}, row {origin['row']}, column '{column}'"
+        return self._provenance.locate(self._origins, row, column)
+
+    def summary(self) -> dict[str, Any]:
+        """Counts of what was read, and `notes` on whatever was inferred or skipped."""
+        return {
+            "participants": len(self.participants),
+            "sequences": len(self.lengths),
+            "trials": len(self),
+            "missed": int(self.missed.sum()),
+            "shortest": int(self.lengths.min()),
+            "longest": int(self.lengths.max()),
+            "files": list(self._origins["file"].unique()),
+            "covariates": self._provenance.covariate_file or None,
+            "simulated": self.simulated,
+            "notes": list(self._provenance.notes),
+        }
+
+    def select(self, mask: ArrayLike) -> Trials:
+        """The rows where `mask` is true, as in `trials.select(trials.table.drug != "Nal")`."""
+        keep = np.asarray(mask)
+        aligned = not isinstance(mask, pd.Series) or mask.index.equals(self._table.index)
+        if keep.dtype != bool or keep.shape != (len(self),) or not aligned:
+            raise InputError(
+                f"`select` needs True or False for each of the {len(self):,} rows of "
+                "`trials.table`, in its order and with no NA."
+            )
+        if not (keep & ~self.missed).any():
+            raise InputError("The selection has no answered trials. Check the mask.")
+        table, origins = self._table[keep], self._origins[keep]
+        return Trials(self.task, table, origins, self.simulated, self._provenance)
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Refuse the trials unless they have these columns of the task on every answered trial."""
+        for name in [columns] if isinstance(columns, str) else columns:
+            if name not in self.task.columns and name not in (*self.task.keys, "trial"):
+                raise unknown(
+                    f"column of the task {self.task.name} called", name, self.task.columns
+                )
+            if name not in self._table:
+                raise InputError(
+                    f"{self._origins['file'].iloc[0]} has no column '{name}', which the model "
+                    f"reads. Name it with {how_to_map(name)}, or choose another model."
+                )
+            if name in self.task.columns and not self.task.columns[name].blank:
+                self._refuse(
+                    name,
+                    self._table[name].isna().to_numpy() & ~self.missed,
+                    f"leaves an answered trial without its {name}, which the model reads. "
+                    "Fill it in, or choose another model.",
+                )
+
+    def predictor(self, name: str) -> pd.Series:
+        """A column checked for use in a formula: floats or text, NA only on missed trials.
+
+        `name` may be in any case, or be the header of a mapped column. Keys are always text.
+        """
+        column = predictors.resolve(name, list(self._table.columns), self._provenance)
+        values, answered, refuse = self._table[column], ~self.missed, partial(self._refuse, column)
+        if pd.api.types.is_numeric_dtype(values):
+            return predictors.numbers(values, answered, refuse)
+        if column in self.task.keys or column in self.task.columns:
+            refuse(values.isna().to_numpy() & answered, predictors.GAP)
+            return values.astype("str")
+        unclear = self._provenance.unclear.get(column, [])
+        return predictors.labels_or_numbers(values, answered, unclear, refuse)
+
+    def factor_levels(self, column: str) -> list[Any]:
+        """A predictor's distinct values on answered trials, in natural order."""
+        return natural_sorted(self.predictor(column)[~self.missed].unique().tolist())
+
+    def to_record(self) -> dict[str, Any]:
+        """Everything about the trials, in plain JSON types."""
+        return {
+            "version": _RECORD_VERSION,
+            "task": describe(self.task),
+            "table": pack(self._table),
+            "origins": pack(self._origins),
+            "simulated": bool(self.simulated),
+            "provenance": asdict(self._provenance),
+        }
+
+    @classmethod
+    def from_record(
+        cls, record: Mapping[str, Any], task: Task | type[Task] | None = None
+    ) -> Trials:
+        """Undo `to_record`. Without `task`, the trials get a bare one with the same columns."""
+        if record.get("version") != _RECORD_VERSION:
+            raise InputError(
+                f"These trials were saved in format {record.get('version')}, not "
+                f"{_RECORD_VERSION}. Open them with the version of trialwise that saved them."
+            )
+        saved = bare_task(record["task"])
+        task = task() if isinstance(task, type) else task or saved
+        if _shape(task) != _shape(saved):
+            raise InputError(
+                f"The task '{task.name}' has other columns, levels or splits than the task "
+                f"'{saved.name}' had when these trials were saved. Give that task, or none."
+            )
+        table, origins = unpack(record["table"]), unpack(record["origins"])
+        provenance = Provenance(**deepcopy(record["provenance"]))
+        return cls(task, table, origins, record["simulated"], provenance)
+
+    def _refuse(self, column: str, rows: NDArray[np.bool_], message: str) -> None:
+        if rows.any():
+            value = shown(as_text(self._table[column].iloc[rows.argmax()]))
+            raise self._provenance.fault(self._origins, rows, column, f"{value} {message}")
+
+
+def _shape(task: Task) -> tuple[Any, ...]:
+    """What gives a table its meaning."""
+    return task.keys, task.responses, {name: c.levels for name, c in task.columns.items()}

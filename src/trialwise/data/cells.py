@@ -1,0 +1,162 @@
+"""What the text of a cell means: a number, a label, or nothing."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Value = TypeVar("Value")
+
+_NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+#: 1,234 and 1.234 are each a thousand times larger in some countries than in others.
+_EITHER = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+#: Zero-padded, or longer than a float holds.
+_IDENTIFIER = re.compile(r"0\d+|\d{16,}")
+
+UNCLEAR = (
+    "could hold a decimal mark or a thousands separator. Save the file with decimal points "
+    "and no thousands separators."
+)
+
+
+def label_form(text: str) -> str:
+    """What two labels share if they differ only in case or spaces."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def header_form(text: str) -> str:
+    """As `label_form`, but the marks that stand for a space in a name go too."""
+    return re.sub(r"[_.\-]", "", label_form(text))
+
+
+def tidy(text: str) -> str:
+    """A cell without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", text.replace("\u200b", "").replace("\ufeff", "")).strip()
+
+
+def as_number(text: str) -> float:
+    """The number that `text` spells, with a point or a comma as its decimal mark, or NaN."""
+    plain = text.replace("−", "-").replace("–", "-")
+    return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else math.nan
+
+
+def as_text(value: object) -> str:
+    """A value as a file would have it, so that 7, 7.0 and "7" are the same."""
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else str(value + 0.0).removesuffix(".0")
+    return tidy(str(value))
+
+
+def each(function: Callable[[str], Any], text: NDArray[Any], dtype: Any = object) -> NDArray[Any]:
+    """`function` of every cell, called once for each distinct text."""
+    codes, distinct = pd.factorize(text)
+    return np.array([function(value) for value in distinct], dtype=dtype)[codes]
+
+
+def natural_sorted(values: Iterable[Value]) -> list[Value]:
+    """The values in the order that people expect: 2 before 10, and s2 before s10."""
+
+    def key(value: Value) -> tuple[Any, ...]:
+        text = str(value)
+        if not math.isnan(number := as_number(text)):
+            return (0, number, text)
+        parts = re.split(r"([0-9]+)", text.casefold())
+        return (1, [float(part) if index % 2 else part for index, part in enumerate(parts)], text)
+
+    return sorted(values, key=key)
+
+
+def lookalikes(labels: Iterable[str]) -> tuple[str, str] | None:
+    """Two labels that are probably one, typed in two ways."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        form = re.sub(r"^(\d+)[.,]0+$", r"\1", label_form(label))
+        if seen.setdefault(form, label) != label:
+            return seen[form], label
+    return None
+
+
+def shows_mark(distinct: Iterable[str], mark: str) -> bool:
+    """Whether some number can only be using `mark` for its decimals."""
+    return any(
+        mark in text and not _EITHER.fullmatch(text) and not math.isnan(as_number(text))
+        for text in distinct
+    )
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column, before anything is known of its role.
+
+    Attributes:
+        text: Each cell as typed; "" if it is empty.
+        numbers: The number in each cell; NaN if there is none, or if it is unclear.
+        unclear: Where the cell spells a number that can be read in two ways.
+    """
+
+    text: NDArray[Any]
+    numbers: NDArray[np.float64]
+    unclear: NDArray[np.bool_]
+
+    @classmethod
+    def parse(cls, text: NDArray[Any], commas_nearby: Callable[[], bool] = bool) -> Cells:
+        """Read the numbers. `commas_nearby` says if the rest of the file has decimal commas."""
+        codes, distinct = pd.factorize(text)
+        numbers = np.array([as_number(value) for value in distinct], dtype=float)
+        unclear = np.array([bool(_EITHER.fullmatch(value)) for value in distinct], dtype=bool)
+        if unclear.any():
+            commas, points = shows_mark(distinct, ","), shows_mark(distinct, ".")
+            with_comma = np.array(["," in value for value in distinct])
+            if commas and not points:
+                unclear &= ~with_comma
+            elif not commas and (points or not commas_nearby()):
+                unclear &= with_comma
+            numbers[unclear] = np.nan
+        return cls(text, numbers[codes], unclear[codes])
+
+    @classmethod
+    def filled(cls, text: str, length: int) -> Cells:
+        return cls.parse(np.full(length, text, dtype=object))
+
+    @classmethod
+    def join(cls, parts: Sequence[Cells]) -> Cells:
+        return cls(
+            np.concatenate([part.text for part in parts]),
+            np.concatenate([part.numbers for part in parts]),
+            np.concatenate([part.unclear for part in parts]),
+        )
+
+    def take(self, rows: NDArray[Any]) -> Cells:
+        return Cells(self.text[rows], self.numbers[rows], self.unclear[rows])
+
+    @property
+    def empty(self) -> NDArray[np.bool_]:
+        """Where there is nothing, or what R, MATLAB and Python write for no number."""
+        return each(lambda text: text.casefold() in ("", "na", "nan"), self.text, bool)
+
+    @property
+    def identifiers(self) -> NDArray[np.bool_]:
+        """Where digits would not survive as a number, as in 007."""
+        return each(lambda text: bool(_IDENTIFIER.fullmatch(text)), self.text, bool)
+
+    def among(self, values: Iterable[str]) -> NDArray[np.bool_]:
+        """Where a cell is one of `values`, as a number or whatever its case."""
+        forms = {label_form(value) for value in values}
+        same_text = each(lambda text: label_form(text) in forms, self.text, bool)
+        return same_text | np.isin(self.numbers, [as_number(form) for form in forms])
+
+    def typed(self) -> pd.Series:
+        """Floats if the cells are numbers, and text if not."""
+        if (self.empty | ~np.isnan(self.numbers)).all() and not self.identifiers.any():
+            return pd.Series(self.numbers)
+        return pd.Series(np.where(self.text == "", np.array(None), self.text), dtype="str")

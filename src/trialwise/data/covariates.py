@@ -1,0 +1,122 @@
+"""A table of what is known about participants or sessions, joined to the trials by key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data import headers
+from trialwise.data.cells import Cells, as_number, header_form, label_form
+from trialwise.data.keys import describe
+from trialwise.data.provenance import and_more, shown
+from trialwise.data.sheet import Sheet
+from trialwise.data.stack import Stack
+from trialwise.model import InputError, Task
+
+
+def join(
+    stack: Stack, keys: pd.DataFrame, sheet: Sheet, task: Task, mapping: Mapping[str, str]
+) -> None:
+    """Add the sheet's columns to the stack, whose rows have these `keys`."""
+    found = _key_columns(stack, sheet, task, mapping)
+    theirs = pd.DataFrame({key: sheet.columns[i] for key, i in found.items()}, dtype="str")
+    rows = _match(stack, keys[list(found)], theirs, sheet)
+    stack.origins["covariate_row"] = sheet.rows[rows]
+    stack.provenance.covariate_file = sheet.name
+    stack.provenance.notes += sheet.notes
+
+    roles = headers.roles(task)
+    known = {header_form(name): name for name in [*stack.columns, *roles]}
+    for name, position in headers.others(sheet, found.values(), [*task.keys, *mapping]).items():
+        cells, header = sheet.cells(position).take(rows), sheet.headers[position]
+        name = name if name in stack.columns else known.get(header_form(name), name)
+        if name in roles:
+            raise InputError(
+                f"{sheet.name}, column '{header}': '{name}' is a column of the task, so it is "
+                "read from the trials alone. Rename it or remove it here."
+            )
+        if name in stack.columns:
+            stack.columns[name] = _merge(stack, name, cells)
+        else:
+            stack.columns[name] = cells
+            stack.provenance.covariates[name] = header
+
+
+def _key_columns(
+    stack: Stack, sheet: Sheet, task: Task, mapping: Mapping[str, str]
+) -> dict[str, int]:
+    found = {}
+    for key in task.keys:
+        position = headers.find(sheet, key, mapping)
+        # The role's own name will do, unless the trials use that name for something else.
+        if position is None and header_form(f"{key}_original") not in map(
+            header_form, stack.columns
+        ):
+            position = headers.find(sheet, key, {k: v for k, v in mapping.items() if k != key})
+        if position is not None:
+            found[key] = position
+    if "participant" not in found:
+        wanted = mapping.get("participant", "participant")
+        raise InputError(
+            f"{sheet.name} has no column '{wanted}' to join by. Its columns are: "
+            f"{', '.join(sheet.headers[:40])}. Give its IDs the same header as in the trials; "
+            f"{headers.how_to_map('participant')} applies to both tables."
+        )
+    if "session" in found and "session" not in stack.columns:
+        if set(sheet.columns[found["session"]]) - {"1", ""}:
+            raise InputError(
+                f"{sheet.name} has sessions, but the trials have no session column. Name it with "
+                f"{headers.how_to_map('session')}, or keep one row for each participant and "
+                "remove the column."
+            )
+    return found
+
+
+def _match(
+    stack: Stack, ours: pd.DataFrame, theirs: pd.DataFrame, sheet: Sheet
+) -> NDArray[np.intp]:
+    """For each trial, the position of its row in the sheet."""
+    theirs = theirs[theirs["participant"] != ""]
+    repeated = theirs.index[theirs.duplicated()]
+    if len(repeated):
+        key = theirs.loc[repeated[0]]
+        first = (theirs == key).all(axis=1).idxmax()
+        raise InputError(
+            f"{sheet.name}, row {sheet.rows[repeated[0]]}{and_more(len(repeated))}: "
+            f"{describe(key)} is a duplicate of row {sheet.rows[first]}. Keep one row for each, "
+            f"or tell sessions apart with {headers.how_to_map('session')}."
+        )
+    rows = pd.MultiIndex.from_frame(theirs).get_indexer(pd.MultiIndex.from_frame(ours))
+    if (rows < 0).any():
+        lacking = ours[rows < 0].drop_duplicates()
+        key, hint = lacking.iloc[0], ""
+        for name, value in key.items():
+            for other in [] if value in set(theirs[name]) else theirs[name].unique():
+                if label_form(other) == label_form(value) or as_number(other) == as_number(value):
+                    hint = f" It has '{other}', but IDs must be typed alike in both tables."
+        more = f", nor for {len(lacking) - 1} more" if len(lacking) > 1 else ""
+        raise InputError(
+            f"{sheet.name} has no row for {describe(key)} ({stack.place(lacking.index[0])})"
+            f"{more}.{hint} Add the row, or remove those trials."
+        )
+    return theirs.index.to_numpy()[rows]
+
+
+def _merge(stack: Stack, name: str, theirs: Cells) -> Cells:
+    """A column that both tables have. They must agree, but either may have gaps."""
+    ours = stack.columns[name]
+    differ = (ours.text != theirs.text) & (ours.numbers != theirs.numbers)
+    conflict = differ & ~ours.empty & ~theirs.empty
+    first = int(conflict.argmax())
+    stack.refuse(
+        conflict,
+        name,
+        f"conflicts with {shown(theirs.text[first])} in {stack.provenance.covariate_file}, row "
+        f"{stack.origins['covariate_row'].iloc[first]}. Correct one, or keep the column in one "
+        "table only.",
+    )
+    gaps = ours.empty & (theirs.text != "")
+    return Cells.join([ours, theirs]).take(np.arange(len(stack)) + len(stack) * gaps)

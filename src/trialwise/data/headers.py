@@ -1,0 +1,115 @@
+"""Which of a sheet's columns plays which role."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from trialwise.data.cells import as_text, header_form
+from trialwise.data.sheet import Sheet
+from trialwise.model import InputError, Task, unknown
+
+_COUNTER = r"(n|no|nr|num|number|id|idx|index|count|counter|order|#)"
+#: Headers that plainly stand for a role which could otherwise be inferred.
+_PLAINLY = {
+    "trial": re.compile(
+        rf"({_COUNTER}|i|this|block|overall|total)?trials?({_COUNTER}|this(trial)?n|in\w+)?"
+    ),
+    "session": re.compile(rf"{_COUNTER}?(ses|sess|sessions?){_COUNTER}?"),
+}
+
+
+def roles(task: Task) -> list[str]:
+    return [*task.keys, "trial", *task.columns]
+
+
+def check_mapping(task: Task, columns: Mapping[str, str]) -> dict[str, str]:
+    """The user's mapping, with its roles spelt as the task has them."""
+    known = {header_form(role): role for role in roles(task)}
+    mapping: dict[str, str] = {}
+    for given, header in columns.items():
+        role = given if given in known.values() else known.get(header_form(str(given)))
+        if role is None:
+            raise unknown("column role", str(given), roles(task))
+        if role in mapping:
+            raise InputError(f"The role '{role}' is mapped twice. Name one column for it.")
+        mapping[role] = as_text(header)
+    return mapping
+
+
+def how_to_map(role: str, header: str = "NAME") -> str:
+    argument = f"{role}={header}" if re.fullmatch(r"[\w.]+", header) else f'"{role}={header}"'
+    return f'columns={{"{role}": "{header}"}} or --column {argument}'
+
+
+def find(sheet: Sheet, role: str, mapping: Mapping[str, str]) -> int | None:
+    """The position of a role's column. One that is mapped to another role is not a candidate."""
+    wanted = mapping.get(role, role)
+    found = [i for i, name in enumerate(sheet.headers) if header_form(name) == header_form(wanted)]
+    if role in mapping:
+        found = [i for i in found if sheet.headers[i] == wanted] or found
+    elif any(header_form(name) == header_form(role) for name in mapping.values()):
+        claimed = {find(sheet, other, mapping) for other in mapping}
+        found = [i for i in found if i not in claimed]
+    if len(found) > 1:
+        names = " and ".join(f"'{sheet.headers[i]}'" for i in found)
+        raise InputError(
+            f"{sheet.name} has more than one column for '{role}': {names}. Rename all but one."
+        )
+    return found[0] if found else None
+
+
+def absent(
+    sheet: Sheet, role: str, mapping: Mapping[str, str], taken: Collection[int]
+) -> InputError:
+    """The error for a column that is not there, with the likeliest header suggested."""
+    wanted = mapping.get(role, role)
+    free = {header_form(name): name for i, name in enumerate(sheet.headers) if i not in taken}
+    near = difflib.get_close_matches(header_form(wanted), free, n=1)
+    if role == "participant":
+        near += [form for form in free if re.fullmatch(rf"(sub|subj|subject|p|){_COUNTER}?", form)]
+    listed = ", ".join(name[:60] for name in sheet.headers[:40])
+    hint = " Columns must be separated by , ; | or tabs." if len(sheet.headers) == 1 else ""
+    return InputError(
+        f"{sheet.name} has no column '{wanted}'. Its columns are: {listed}"
+        f"{', …' * (len(sheet.headers) > 40)}.{hint} Name the one that holds the {role} with "
+        f"{how_to_map(role, free[near[0]] if near else 'NAME')}."
+    )
+
+
+def assign(sheet: Sheet, task: Task, mapping: Mapping[str, str]) -> dict[str, int]:
+    """The position of each role that the sheet has. Refuses a sheet that lacks one it needs."""
+    found = {r: i for r in roles(task) if (i := find(sheet, r, mapping)) is not None}
+    optional = {"session", "trial", *(n for n, column in task.columns.items() if column.optional)}
+    for role in roles(task):
+        if role not in found and (role in mapping or role not in optional):
+            raise absent(sheet, role, mapping, found.values())
+    for role in [role for role in _PLAINLY if role not in found]:
+        for position, header in enumerate(sheet.headers):
+            column = sheet.columns[position]
+            plain = position not in found.values() and _PLAINLY[role].fullmatch(header_form(header))
+            if plain and np.any(column != column[0]):
+                raise InputError(
+                    f"{sheet.name} has no column '{role}', but has '{header}'. Use it with "
+                    f"{how_to_map(role, header)}, or rename it if it is something else."
+                )
+    return found
+
+
+def others(sheet: Sheet, taken: Collection[int], reserved: Collection[str]) -> dict[str, int]:
+    """Distinct names for the columns without a role, none of which passes for a `reserved` one."""
+    forms = {header_form(name) for name in reserved}
+    rest = {i: name for i, name in enumerate(sheet.headers) if i not in taken}
+    counts, names = Counter(rest.values()), {}
+    for position, header in rest.items():
+        stem = f"{header}_original" if header_form(header) in forms else header
+        name, copy = stem, 0
+        while name in names or counts[name] > (name == header):
+            copy += 1
+            name = f"{stem} ({copy})"
+        names[name] = position
+    return names

@@ -1,0 +1,94 @@
+"""Who did each trial and when: the keys, the trial number, and the order that they give."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data.cells import UNCLEAR, lookalikes, natural_sorted
+from trialwise.data.headers import how_to_map
+from trialwise.data.stack import Stack
+from trialwise.model import Task
+
+
+def identify(stack: Stack, task: Task) -> pd.DataFrame:
+    """The keys and trial number of each row, which no two rows share."""
+    if "session" not in stack.columns:
+        stack.provenance.notes.append("There is no session column, so all trials are in session 1.")
+    table = pd.DataFrame({key: _labels(stack, key) for key in task.keys}, dtype="str")
+    table["trial"] = _numbers(stack) if "trial" in stack.columns else _file_order(stack, table)
+    repeated = table.duplicated().to_numpy()
+    if repeated.any():
+        trial = table.iloc[repeated.argmax()]
+        first = int((table == trial).all(axis=1).to_numpy().argmax())
+        stack.refuse(
+            repeated,
+            "trial",
+            f"is a duplicate trial of {describe(trial.drop('trial'))}, first seen in "
+            f"{stack.place(first)}. Are there two sessions under one ID? Tell them apart with "
+            f"{how_to_map('session')}. Otherwise remove the repeated rows, or number the trials "
+            "straight through the blocks.",
+        )
+    return table
+
+
+def order(table: pd.DataFrame, task: Task) -> NDArray[np.intp]:
+    """The rows by sequence, and by trial number within each."""
+    ranks = [pd.Index(natural_sorted(table[k].unique())).get_indexer(table[k]) for k in task.keys]
+    return np.lexsort([table["trial"].to_numpy(), *reversed(ranks)])
+
+
+def describe(keys: pd.Series) -> str:
+    return ", ".join(f"{key} '{value}'" for key, value in keys.items())
+
+
+def _labels(stack: Stack, key: str) -> NDArray[np.object_]:
+    if key not in stack.columns:
+        return np.full(len(stack), "1", dtype=object)
+    text = stack.columns[key].text
+    stack.refuse(
+        text == "", key, f"cannot name a {key}. Fill it in on every row, or remove the row."
+    )
+    if pair := lookalikes(pd.unique(text)):
+        stack.refuse(
+            text == pair[1],
+            key,
+            f"differs from '{pair[0]}' ({stack.place(int((text == pair[0]).argmax()))}) only in "
+            f"case, spaces or a decimal zero. Spell each {key} one way.",
+        )
+    return text
+
+
+def _numbers(stack: Stack) -> NDArray[np.int64]:
+    cells = stack.columns["trial"]
+    stack.refuse(cells.unclear, "trial", UNCLEAR)
+    whole = (np.abs(cells.numbers) < 2**53) & (cells.numbers == np.round(cells.numbers))
+    stack.refuse(
+        ~whole,
+        "trial",
+        "is not a trial number. Give every trial a whole number and remove rows that are not "
+        f"trials, or name another column with {how_to_map('trial')}.",
+    )
+    return cells.numbers.astype(np.int64)
+
+
+def _file_order(stack: Stack, keys: pd.DataFrame) -> NDArray[np.int64]:
+    """Number the trials by position, if each session is one unbroken run of rows in one file."""
+    sessions = keys[["participant", "session"]]
+    sequences = keys.assign(sheet=stack.sheet)
+    elsewhere = keys.duplicated() & ~sequences.duplicated()
+    runs = sequences[[*sessions, "sheet"]]
+    resumed = (runs != runs.shift()).any(axis=1) & runs.duplicated()
+    for rows, where in ((elsewhere, "in another file"), (resumed, "further up, before others'")):
+        stack.refuse(
+            rows.to_numpy(),
+            "participant",
+            f"has rows of the same session {where}, and there is no trial column to order them "
+            f"by. Name it with {how_to_map('trial')}, or if these are two sessions, use "
+            f"{how_to_map('session')}.",
+        )
+    stack.provenance.notes.append(
+        "There is no trial column, so trials are in the order of the rows."
+    )
+    return keys.groupby(list(keys), sort=False).cumcount().to_numpy() + 1

@@ -1,0 +1,89 @@
+"""The checks that a column gets only once a formula uses it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data.cells import UNCLEAR, Cells, each, header_form, lookalikes
+from trialwise.data.provenance import Provenance
+from trialwise.model import InputError, unknown
+
+#: Raises an error about the first of some rows, if there are any.
+Refuse: TypeAlias = Callable[[NDArray[np.bool_], str], None]
+
+_NO_VALUE = re.compile(r"na|nan|#?n[/.]a\.?|<na>|null|[-–—.?]+|#[a-z/0]+[!?]", re.I)
+_GROUPED = re.compile(r"[+\-−]?\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?")
+#: The share of numbers, among a column's cells or distinct values, at which a word is a stray.
+_NEARLY_ALL = 0.8
+
+GAP = "leaves an answered trial without a value. Fill it in, or leave those trials out."
+
+
+def resolve(name: str, columns: Sequence[str], provenance: Provenance) -> str:
+    """The column that `name` means: whatever its case, and by its header in the file too."""
+    if name in columns:
+        return name
+    form = header_form(name)
+    renamed = [pair for headers in provenance.headers.values() for pair in headers.items()]
+    found = [column for column in columns if header_form(column) == form] or list(
+        dict.fromkeys(c for c, header in renamed if header_form(header) == form and c in columns)
+    )
+    if len(found) > 1:
+        raise InputError(
+            f"'{name}' could be more than one column: {', '.join(map(repr, found))}. "
+            "Give them distinct headers."
+        )
+    if not found:
+        raise unknown("column", name, columns)
+    return found[0]
+
+
+def numbers(values: pd.Series, answered: NDArray[np.bool_], refuse: Refuse) -> pd.Series:
+    floats = values.to_numpy(dtype=float, na_value=np.nan)
+    refuse(answered & np.isnan(floats), GAP)
+    refuse(answered & np.isinf(floats), "is not a finite number. Correct it.")
+    return pd.Series(np.where(np.isinf(floats), np.nan, floats), name=values.name)
+
+
+def labels_or_numbers(
+    values: pd.Series, answered: NDArray[np.bool_], unclear: Collection[str], refuse: Refuse
+) -> pd.Series:
+    """A column of text. It is numbers after all if its only words are on missed trials."""
+    text = values.astype("str").fillna("").to_numpy(dtype=object)
+    cells = Cells.parse(text)
+    refuse(answered & (text == ""), GAP)
+    refuse(answered & (cells.unclear | values.isin(unclear).to_numpy()), UNCLEAR)
+    words = answered & np.isnan(cells.numbers)
+    refuse(
+        words & _spelt(_NO_VALUE, text),
+        "seems to stand for a missing value, on an answered trial. Fill it in or leave those "
+        "trials out; if it is a real label, rename it.",
+    )
+    refuse(words & _spelt(_GROUPED, text), "has a thousands separator. Save the file without them.")
+    if not words.any() and not cells.identifiers[answered].any():
+        return numbers(pd.Series(cells.numbers, name=values.name), answered, refuse)
+    distinct = pd.unique(text[answered])
+    if 1 - min(words.sum() / answered.sum(), len(set(text[words])) / len(distinct)) >= _NEARLY_ALL:
+        refuse(
+            words,
+            "is not a number, though most of the column is. Correct it or, if these are groups, "
+            "put a letter in each label.",
+        )
+    if pair := lookalikes(distinct):
+        refuse(
+            answered & (text == pair[1]),
+            f"differs from '{pair[0]}' only in case, spaces or a decimal zero. "
+            "Spell each group one way.",
+        )
+    # A label found only on missed trials is no group.
+    return values.astype("str").where(pd.Series(text).isin(distinct))
+
+
+def _spelt(pattern: re.Pattern[str], text: NDArray[Any]) -> NDArray[np.bool_]:
+    return each(lambda cell: bool(pattern.fullmatch(cell)), text, bool)

@@ -1,0 +1,88 @@
+"""One table of text, whatever format it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data.cells import Cells, as_text, shows_mark
+from trialwise.model import InputError
+
+#: The most that one call reads. Both are far beyond any study that can be fitted.
+MAX_BYTES = 100_000_000
+MAX_ROWS = 2_000_000
+
+
+def check_size(name: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise InputError(
+            f"{name}: {size:,} {unit} is over the limit of {limit:,}. "
+            "Keep only the rows and columns that the analysis needs."
+        )
+
+
+@dataclass
+class Sheet:
+    """Headers, and the text under them. Every format's loader makes one.
+
+    Attributes:
+        columns: The tidied text under each header; "" where a cell is empty.
+        rows: The number by which the user knows each row.
+        notes: What was inferred or skipped.
+    """
+
+    name: str
+    headers: list[str]
+    columns: list[NDArray[Any]]
+    rows: NDArray[np.int64]
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        filled = np.zeros(len(self.rows), dtype=bool)
+        for column in self.columns:
+            filled |= column != ""
+        for position, (header, column) in enumerate(zip(self.headers, self.columns, strict=True)):
+            if not header and (column != "").any():
+                self.notes.append(f"{self.name}: skipped column {position + 1}, with no header.")
+        self.rows = self.rows[filled]
+        self.columns = [c[filled] for h, c in zip(self.headers, self.columns, strict=True) if h]
+        self.headers = [header for header in self.headers if header]
+        if not filled.any():
+            raise InputError(f"{self.name} has no rows of data. Check that it is the right table.")
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, name: str) -> Sheet:
+        """A data frame's columns and named index levels. Rows count from 0, as in `iloc`."""
+        check_size(name, len(frame), MAX_ROWS, "rows")
+        named = [
+            (level, frame.index.get_level_values(position))
+            for position, level in enumerate(frame.index.names)
+            if level is not None and level not in frame.columns
+        ]
+        pairs = [*named, *frame.items()]
+        headers = [as_text(header) for header, _ in pairs]
+        return cls(name, headers, [_text(values) for _, values in pairs], np.arange(len(frame)))
+
+    @cached_property
+    def decimal_commas(self) -> bool:
+        return any(shows_mark(pd.unique(column), ",") for column in self.columns)
+
+    def cells(self, position: int) -> Cells:
+        return Cells.parse(self.columns[position], lambda: self.decimal_commas)
+
+
+def _text(values: pd.Series | pd.Index) -> NDArray[Any]:
+    if values.dtype == object:  # may hold lists, which cannot be factorised
+        return _array([as_text(value) for value in values])
+    codes, distinct = pd.factorize(values)
+    return _array([*map(as_text, distinct), ""])[codes]
+
+
+def _array(text: Sequence[str]) -> NDArray[Any]:
+    return np.array(text, dtype=object)

@@ -1,0 +1,148 @@
+"""The task's own columns: which trials were missed, and whether every value is possible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data.cells import UNCLEAR, Cells, as_number, as_text, each, label_form
+from trialwise.data.headers import how_to_map
+from trialwise.data.stack import Stack
+from trialwise.model import BLANK, Column, InputError, Outcome, Response, Task
+
+Code: TypeAlias = int | float | str
+
+_HOW_TO_MISS = "missed={0!r} or --missed {0}"
+
+
+def missed_codes(task: Task, missed: Code | Sequence[Code] | None) -> list[str]:
+    """The codes as text. None of them may be a real response."""
+    many = isinstance(missed, Iterable) and not isinstance(missed, str)
+    codes = [text for code in (missed if many else [missed]) if (text := as_text(code))]  # type: ignore[union-attr]
+    cells = Cells.parse(np.array(codes, dtype=object))
+    for name in task.responses:
+        column = task.columns[name]
+        if column.levels is not None and (real := ~np.isnan(_code(cells, column))).any():
+            raise InputError(
+                f"The missed code {codes[real.argmax()]} is also a real '{name}' "
+                f"({_allowed(column)}). Recode the missed trials, then give missed=CODE or "
+                "--missed CODE."
+            )
+    return codes
+
+
+def validate(stack: Stack, task: Task, codes: Sequence[str]) -> dict[str, pd.Series]:
+    """The task's columns with their levels as declared, and NA where nothing happened."""
+    columns = {name: column for name, column in task.columns.items() if name in stack.columns}
+    values = {name: _code(stack.columns[name], column) for name, column in columns.items()}
+    empty = {name: stack.columns[name].empty & np.isnan(values[name]) for name in columns}
+    missed = np.zeros(len(stack), dtype=bool)
+    excused = {}
+    for name, column in columns.items():
+        if isinstance(column, Response):
+            lacking = empty[name] | stack.columns[name].among(codes)
+            values[name][lacking] = np.nan
+            missed = missed | lacking
+            excused[name] = missed
+
+    responded = False
+    for name, column in columns.items():
+        cells = stack.columns[name]
+        responded |= isinstance(column, Response)
+        if isinstance(column, Outcome):
+            values[name][missed & cells.among(codes)] = np.nan
+        # Programs log anything at all for the part of a trial that never happened.
+        ignored = excused.get(name, missed & (responded or isinstance(column, Outcome)))
+        wrong = np.isnan(values[name]) & ~empty[name] & ~ignored
+        stack.refuse(wrong & cells.unclear, name, UNCLEAR)
+        if wrong.any():
+            remedy = _remedy(name, column, cells.take(~ignored), cells.text[wrong.argmax()])
+            stack.refuse(wrong, name, f"is not a possible {name} ({_allowed(column)}). {remedy}")
+        if not (column.optional or column.blank):
+            stack.refuse(
+                empty[name] & ~missed,
+                name,
+                f"leaves an answered trial without its {name}. Fill it in or, if the trial was "
+                "missed, empty its response or declare its code with missed=CODE or --missed CODE.",
+            )
+    if missed.all():
+        raise InputError(
+            f"{stack.origins['file'].iloc[0]} has no answered trials: every row lacks "
+            f"{' or '.join(task.responses)}. Check the missed code (missed=CODE or --missed CODE) "
+            f"and the column ({how_to_map(task.responses[0])})."
+        )
+    _check_rules(stack, task, values, ~missed)
+    return {name: _declared(values[name], column) for name, column in columns.items()}
+
+
+def _code(cells: Cells, column: Column) -> NDArray[np.float64]:
+    """Each cell's level index or number; NaN if the column cannot hold it."""
+    truth = each(lambda text: {"true": 1, "false": 0}.get(text.lower(), np.nan), cells.text, float)
+    numbers = np.where(np.isnan(truth), cells.numbers, truth)
+    if column.levels is None:
+        possible = np.isfinite(numbers) & (numbers >= column.lower) & (numbers <= column.upper)
+        return np.where(possible, numbers, np.nan)
+    exact = {as_text(level): index for index, level in enumerate(column.levels)}
+    loose = {label_form(level): index for level, index in exact.items()}
+    codes = each(lambda t: exact.get(t, loose.get(label_form(t), np.nan)), cells.text, float)
+    for level, index in exact.items():
+        codes[np.isnan(codes) & (numbers == as_number(level))] = index
+    return codes
+
+
+def _declared(codes: NDArray[np.float64], column: Column) -> pd.Series:
+    if column.levels is None:
+        return pd.Series(codes)
+    indices = np.nan_to_num(codes, nan=-1).astype(int)
+    return pd.Series(
+        pd.Series(column.levels)
+        .convert_dtypes(convert_string=False)
+        .array.take(indices, allow_fill=True)
+    )
+
+
+def _allowed(column: Column) -> str:
+    if column.levels is not None:
+        return "one of " + ", ".join(map(str, column.levels))
+    limits = (("at least", column.lower), ("at most", column.upper))
+    return ", ".join(["a finite number", *(f"{w} {x:g}" for w, x in limits if np.isfinite(x))])
+
+
+def _remedy(name: str, column: Column, cells: Cells, value: str) -> str:
+    """Advice for an impossible value, from what else the column holds."""
+    advice = f"Correct it, or name another column with {how_to_map(name)}."
+    if isinstance(column, Response):
+        number = as_number(value)
+        code = int(number) if number.is_integer() else value[:60]
+        advice = f"If it marks a missed trial, say so with {_HOW_TO_MISS.format(code)}. Otherwise c{advice[1:]}"
+    levels = {as_number(as_text(level)) for level in column.levels or ()}
+    seen = set(cells.numbers[~np.isnan(cells.numbers)].tolist())
+    for shift, verb in ((1, "add 1 to"), (-1, "subtract 1 from")):
+        if len(seen) > 1 and not seen <= levels and {value + shift for value in seen} <= levels:
+            return (
+                f"The column seems to be coded from {min(levels) - shift:g} and not from "
+                f"{min(levels):g}: if so, {verb} every value. {advice}"
+            )
+    return advice
+
+
+def _check_rules(
+    stack: Stack, task: Task, values: dict[str, NDArray[np.float64]], answered: NDArray[np.bool_]
+) -> None:
+    codes: dict[str, NDArray[Any]] = {name: values[name][answered] for name in values}
+    for name in codes:
+        if task.columns[name].levels is not None:
+            codes[name] = np.nan_to_num(codes[name], nan=BLANK).astype(int)
+    for problem in task.problems(codes):
+        rows = np.zeros(len(stack), dtype=bool)
+        rows[answered] = problem.rows
+        stack.refuse(
+            rows,
+            problem.column,
+            f"is impossible here: {problem.message.rstrip('.')}. Correct it, or name another "
+            f"column with {how_to_map(problem.column)}.",
+        )

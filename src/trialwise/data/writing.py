@@ -1,0 +1,49 @@
+"""The one CSV writer, whose text a spreadsheet never runs."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from trialwise.data.cells import as_number, header_form
+from trialwise.data.trials import Trials
+from trialwise.model import InputError
+
+# Apostrophes that the text starts with are escaped too, so that reading undoes exactly one.
+_FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]")
+
+
+def escape(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    return f"'{text}" if _FORMULA.match(text) and not math.isfinite(as_number(text)) else value
+
+
+def unescape(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def write_table(frame: pd.DataFrame | Trials, path: str | os.PathLike[str]) -> None:
+    """Write a table as UTF-8 CSV, without its index and with numbers in full.
+
+    Simulated `Trials` get a column `simulated`, by which `read` knows them again.
+    """
+    if isinstance(frame, Trials):
+        simulated, frame = frame.simulated, frame.table
+        if simulated and "simulated" not in map(header_form, frame.columns):
+            frame["simulated"] = True
+    safe = frame.rename(columns=escape)
+    for position, (_, values) in enumerate(frame.items()):
+        if not pd.api.types.is_numeric_dtype(values):
+            safe.isetitem(position, pd.array([escape(value) for value in values], dtype=object))
+    text = safe.to_csv(index=False, lineterminator="\n")
+    try:
+        Path(path).expanduser().write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
