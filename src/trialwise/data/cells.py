@@ -159,4 +159,6 @@ class Cells:
         """Floats if the cells are numbers, and text if not."""
         if (self.empty | ~np.isnan(self.numbers)).all() and not self.identifiers.any():
             return pd.Series(self.numbers)
-        return pd.Series(np.where(self.text == "", np.array(None), self.text), dtype="str")
+        text = pd.Series(self.text, dtype="str").where(self.text != "")
+        # Excel and R spell Python's True as TRUE.
+        return text.str.capitalize() if self.among(["true", "false", ""]).all() else text

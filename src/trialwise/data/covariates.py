@@ -33,13 +33,13 @@ def join(
     for name, position in headers.others(sheet, found.values(), [*task.keys, *mapping]).items():
         cells, header = sheet.cells(position).take(rows), sheet.headers[position]
         name = name if name in stack.columns else known.get(header_form(name), name)
-        if name in roles:
-            raise InputError(
-                f"{sheet.name}, column '{header}': '{name}' is a column of the task, so it is "
-                "read from the trials alone. Rename it or remove it here."
-            )
         if name in stack.columns:
             stack.columns[name] = _merge(stack, name, cells)
+        elif name in roles:
+            raise InputError(
+                f"{sheet.name}, column '{header}': '{name}' is a column of the task, so it is "
+                "read from the trials alone. Move it there, or rename it."
+            )
         else:
             stack.columns[name] = cells
             stack.provenance.covariates[name] = header
@@ -65,13 +65,13 @@ def _key_columns(
             f"{', '.join(sheet.headers[:40])}. Give its IDs the same header as in the trials; "
             f"{headers.how_to_map('participant')} applies to both tables."
         )
-    if "session" in found and "session" not in stack.columns:
-        if set(sheet.columns[found["session"]]) - {"1", ""}:
-            raise InputError(
-                f"{sheet.name} has sessions, but the trials have no session column. Name it with "
-                f"{headers.how_to_map('session')}, or keep one row for each participant and "
-                "remove the column."
-            )
+    sessions = set(sheet.columns[found["session"]]) if "session" in found else set()
+    if sessions - {"1", ""} and "session" not in stack.columns:
+        raise InputError(
+            f"{sheet.name} has sessions, but the trials have no session column. Name it with "
+            f"{headers.how_to_map('session')}, or keep one row for each participant and "
+            "remove the column."
+        )
     return found
 
 

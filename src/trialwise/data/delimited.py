@@ -90,7 +90,6 @@ def _find_header(text: str, separators: str, expected: Collection[str]) -> tuple
             ):
                 words = [cell for cell in _filled(cells) if math.isnan(as_number(cell))]
                 score = (len(wanted.intersection(map(header_form, words))), len(words))
-                # Of two rows that name the same columns, the later is wider or else a repeat.
                 if score > best:
                     best, found = score, (separator, row)
         except csv.Error:

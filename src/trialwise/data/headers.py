@@ -7,8 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from trialwise.data.cells import as_text, header_form
 from trialwise.data.sheet import Sheet
 from trialwise.model import InputError, Task, unknown
@@ -17,9 +15,9 @@ _COUNTER = r"(n|no|nr|num|number|id|idx|index|count|counter|order|#)"
 #: Headers that plainly stand for a role which could otherwise be inferred.
 _PLAINLY = {
     "trial": re.compile(
-        rf"({_COUNTER}|i|this|block|overall|total)?trials?({_COUNTER}|this(trial)?n|in\w+)?"
+        rf"({_COUNTER}|i|this|block|overall|total)?trials?({_COUNTER}|this(trial)?n|(with)?in(block|run|session))?"
     ),
-    "session": re.compile(rf"{_COUNTER}?(ses|sess|sessions?){_COUNTER}?"),
+    "session": re.compile(rf"{_COUNTER}?(sess|sessions?){_COUNTER}?"),
 }
 
 
@@ -88,11 +86,13 @@ def assign(sheet: Sheet, task: Task, mapping: Mapping[str, str]) -> dict[str, in
     for role in roles(task):
         if role not in found and (role in mapping or role not in optional):
             raise absent(sheet, role, mapping, found.values())
+    people = sheet.columns[found["participant"]]
     for role in [role for role in _PLAINLY if role not in found]:
         for position, header in enumerate(sheet.headers):
             column = sheet.columns[position]
             plain = position not in found.values() and _PLAINLY[role].fullmatch(header_form(header))
-            if plain and np.any(column != column[0]):
+            # A count of trials or sessions does not change within a participant.
+            if plain and len(set(zip(people, column, strict=True))) > len(set(people)):
                 raise InputError(
                     f"{sheet.name} has no column '{role}', but has '{header}'. Use it with "
                     f"{how_to_map(role, header)}, or rename it if it is something else."

@@ -31,7 +31,8 @@ def resolve(name: str, columns: Sequence[str], provenance: Provenance) -> str:
         return name
     form = header_form(name)
     renamed = [pair for headers in provenance.headers.values() for pair in headers.items()]
-    found = [column for column in columns if header_form(column) == form] or list(
+    stems = {column: re.sub(r" \(\d+\)$", "", column) for column in columns}  # repeated headers
+    found = [c for c in columns if form in (header_form(c), header_form(stems[c]))] or list(
         dict.fromkeys(c for c, header in renamed if header_form(header) == form and c in columns)
     )
     if len(found) > 1:

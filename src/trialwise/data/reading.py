@@ -48,7 +48,8 @@ def read(
     table = keys.identify(cells, task)
     checked = values.validate(cells, task, codes)
     if covariates is not None:
-        (sheet,) = sources.load([covariates], expected, encoding, "covariate data frame")
+        names = [*task.keys, *(mapping[key] for key in task.keys if key in mapping)]
+        (sheet,) = sources.load([covariates], names, encoding, "covariate data frame")
         join(cells, table, sheet, task, mapping)
     rest = {name: c for name, c in cells.columns.items() if name not in headers.roles(task)}
     cells.provenance.unclear = {

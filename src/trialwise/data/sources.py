@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -26,7 +26,7 @@ def load(
 ) -> list[Sheet]:
     """A sheet for each source. `expected` are names by which to recognise a header."""
     many = isinstance(source, Iterable) and not isinstance(source, str | pd.DataFrame | dict)
-    sources = list(source) if many else [source]  # type: ignore[arg-type]
+    sources: list[Any] = list(source) if many else [source]  # type: ignore[arg-type]
     if not sources:
         raise InputError("There is nothing to read. Give at least one file or data frame.")
     for one in sources:

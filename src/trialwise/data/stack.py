@@ -33,7 +33,7 @@ class Stack:
         return f"{self.origins['file'].iloc[row]}, row {self.origins['row'].iloc[row]}"
 
     def refuse(self, rows: NDArray[np.bool_], column: str, message: str) -> None:
-        """If there are any `rows`, raise an error in which the first one's value leads `message`."""
+        """If there are any `rows`, raise `message`, led by the first one's value."""
         if rows.any():
             value = shown(self.columns[column].text[rows.argmax()])
             raise self.provenance.fault(self.origins, rows, column, f"{value} {message}")

@@ -16,13 +16,11 @@ from trialwise.model import BLANK, Column, InputError, Outcome, Response, Task
 
 Code: TypeAlias = int | float | str
 
-_HOW_TO_MISS = "missed={0!r} or --missed {0}"
-
 
 def missed_codes(task: Task, missed: Code | Sequence[Code] | None) -> list[str]:
     """The codes as text. None of them may be a real response."""
-    many = isinstance(missed, Iterable) and not isinstance(missed, str)
-    codes = [text for code in (missed if many else [missed]) if (text := as_text(code))]  # type: ignore[union-attr]
+    given = missed if isinstance(missed, Iterable) and not isinstance(missed, str) else [missed]
+    codes = [text for text in map(as_text, given) if text]
     cells = Cells.parse(np.array(codes, dtype=object))
     for name in task.responses:
         column = task.columns[name]
@@ -97,12 +95,10 @@ def _code(cells: Cells, column: Column) -> NDArray[np.float64]:
 def _declared(codes: NDArray[np.float64], column: Column) -> pd.Series:
     if column.levels is None:
         return pd.Series(codes)
-    indices = np.nan_to_num(codes, nan=-1).astype(int)
-    return pd.Series(
-        pd.Series(column.levels)
-        .convert_dtypes(convert_string=False)
-        .array.take(indices, allow_fill=True)
-    )
+    levels = pd.Series(column.levels)
+    if pd.api.types.is_integer_dtype(levels):
+        levels = levels.astype("Int64")
+    return pd.Series(levels.array.take(np.nan_to_num(codes, nan=-1).astype(int), allow_fill=True))
 
 
 def _allowed(column: Column) -> str:
@@ -117,8 +113,11 @@ def _remedy(name: str, column: Column, cells: Cells, value: str) -> str:
     advice = f"Correct it, or name another column with {how_to_map(name)}."
     if isinstance(column, Response):
         number = as_number(value)
-        code = int(number) if number.is_integer() else value[:60]
-        advice = f"If it marks a missed trial, say so with {_HOW_TO_MISS.format(code)}. Otherwise c{advice[1:]}"
+        code = int(number) if number.is_integer() and abs(number) < 1e9 else value[:60]
+        advice = (
+            f"If it marks a missed trial, say so with missed={code!r} or --missed {code}. "
+            f"If not, correct it or name another column with {how_to_map(name)}."
+        )
     levels = {as_number(as_text(level)) for level in column.levels or ()}
     seen = set(cells.numbers[~np.isnan(cells.numbers)].tolist())
     for shift, verb in ((1, "add 1 to"), (-1, "subtract 1 from")):

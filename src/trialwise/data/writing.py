@@ -19,10 +19,11 @@ _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]")
 
 def escape(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    if value is None or isinstance(value, int | float):
+    if not isinstance(value, str):
         return value
-    text = str(value)
-    return f"'{text}" if _FORMULA.match(text) and not math.isfinite(as_number(text)) else value
+    # The csv module leaves a lone carriage return unquoted, where it would start a new row.
+    text = re.sub(r"\r\n?", "\n", value)
+    return f"'{text}" if _FORMULA.match(text) and not math.isfinite(as_number(text)) else text
 
 
 def unescape(text: str) -> str:

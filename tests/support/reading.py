@@ -1,0 +1,50 @@
+"""Small tasks and an invented file for the tests of reading."""
+
+import pytest
+
+import trialwise as tw
+
+
+class Bandit(tw.Task):
+    choice = tw.Response([1, 2])
+    reward = tw.Outcome(lower=-10, upper=2000)
+
+
+class Voyage(tw.Task):
+    """Two stages, with every kind of column."""
+
+    port = tw.Stimulus(["North", "South"])
+    left = tw.Stimulus([1, 2, 3, 4], optional=True)
+    ship = tw.Response([1, 2, 3, 4])
+    island = tw.Outcome([1, 2], blank=True)
+    second_choice = tw.Response(["f", "j"])
+    reward = tw.Outcome()
+
+    def problems(self, codes):
+        yield tw.Problem(codes["ship"] // 2 != codes["port"], "ship", "it is not at this port")
+
+
+class Partners(Bandit):
+    splits = {"partner": ("good", "bad")}  # noqa: RUF012
+
+
+HEADER = "participant,session,trial,choice,reward"
+CLEAN = f"""{HEADER},drug
+007,1,1,1,0.5,None
+007,1,2,2,-1,None
+007,1,3,,,None
+7,1,1,2,10,Lévodopa
+7,2,1,1,-2.25,Lévodopa
+"""
+
+
+def save(folder, text, name="trials.csv", encoding="utf-8"):
+    (folder / name).write_bytes(text.encode(encoding))
+    return folder / name
+
+
+def refused(call, *fragments):
+    with pytest.raises(tw.InputError) as caught:
+        call()
+    for fragment in fragments:
+        assert fragment in str(caught.value)
