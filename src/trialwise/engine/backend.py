@@ -1,0 +1,89 @@
+"""Where computations run: the choice of back end and device."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+
+from trialwise.engine.lanes import LaneLoop, LaneMap, Unsupported
+from trialwise.engine.loop import Loop, Runner
+from trialwise.engine.xla import XlaLoop, XlaMap, scan
+from trialwise.model import InputError, unknown
+
+
+class SlowModelWarning(UserWarning):
+    """The lane kernel cannot run a model, so plain XLA does: the same numbers, more slowly."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Compiles loops and maps.
+
+    Attributes:
+        backend: "lanes", "xla", or "auto" for the lane kernel wherever it can run.
+        device: "cpu" or "gpu".
+    """
+
+    backend: str = "auto"
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.backend not in (backends := ("auto", "lanes", "xla")):
+            raise unknown("back end", self.backend, backends)
+        if self.device not in (devices := ("cpu", "gpu")):
+            raise unknown("device", self.device, devices)
+        if self.device == "gpu":
+            if self.backend == "lanes":
+                raise InputError("The lane kernel runs on the CPU; a GPU needs the 'xla' back end.")
+            try:
+                jax.devices("gpu")
+            except RuntimeError:
+                raise InputError(
+                    "JAX finds no GPU on this machine. Use the device 'cpu', or install JAX's "
+                    "GPU build, for example with: pip install 'jax[cuda12]'"
+                ) from None
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Double precision on our device, for this thread and this block alone."""
+        with jax.enable_x64(True), jax.default_device(jax.devices(self.device)[0]):
+            yield
+
+    @property
+    def _tries_lanes(self) -> bool:
+        return self.device == "cpu" and self.backend != "xla"
+
+    def compile_loop(
+        self, name: str, loop: Loop, on_xla: Callable[..., Any] | None = None
+    ) -> Runner:
+        """A runner for the loop of the model `name`. `on_xla` may give XLA a form that suits it."""
+        if self._tries_lanes:
+            try:
+                with self.scope():
+                    return LaneLoop(loop)
+            except Unsupported as obstacle:
+                message = f"The lane kernel cannot run {name}, which needs {obstacle}."
+                if self.backend == "lanes":
+                    raise InputError(f"{message} Use the back end 'xla'.") from None
+                warnings.warn(f"{message} Plain XLA runs it, more slowly.", SlowModelWarning, 1)
+        return XlaLoop(on_xla or partial(scan, loop), self.scope)
+
+    def compile_map(
+        self,
+        function: Callable[..., Sequence[Any]],
+        shared: Sequence[tuple[int, ...]],
+        own: Sequence[tuple[int, ...]],
+        width: int | None = None,
+    ) -> LaneMap | XlaMap:
+        """`function(*shared, *own)` over a last axis, in lanes if it is small enough."""
+        if self._tries_lanes:
+            try:
+                with self.scope():
+                    return LaneMap(function, shared, own, width)
+            except Unsupported:
+                pass  # The library's own arithmetic: the user could do nothing about it.
+        return XlaMap(function, len(shared), len(own), self.scope)

@@ -1,0 +1,154 @@
+"""Elementary functions as branch-free arithmetic, so that they run on every lane at once.
+
+NaN and infinity come out as in NumPy. As in XLA, results below about 1e-307 may become zero.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import scipy.special
+from numpy.polynomial import Chebyshev, Polynomial
+
+from trialwise.engine.lanes.graph import Node, select
+
+# ln 2 in two parts; the first is short enough that its product with an exponent is exact.
+_LN2_HEAD = float(np.float32(math.log(2)))
+_LN2_TAIL = -1.904654299957768e-09
+_SMALLEST_NORMAL = 2.0**-1022
+
+
+def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    """Estrin's scheme: pairs of terms are independent, so the processor overlaps them."""
+    terms = [x.graph.constant(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [terms[index : index + 2] for index in range(0, len(terms), 2)]
+        terms = [pair[0] + pair[1] * x if len(pair) == 2 else pair[0] for pair in pairs]
+        x = x * x
+    return terms[0]
+
+
+def maximum(a: Node, b: Node) -> Node:
+    return _keep_nan(a, b, a > b)
+
+
+def minimum(a: Node, b: Node) -> Node:
+    return _keep_nan(a, b, a < b)
+
+
+def _keep_nan(a: Node, b: Node, take_first: Node) -> Node:
+    return select(take_first if a.range else take_first | ~a.equals(a), a, b)
+
+
+def sign(x: Node) -> Node:
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+def round_away(x: Node) -> Node:
+    whole = x.apply("truncate")
+    return select(abs(x - whole) >= 0.5, whole + sign(x), whole)
+
+
+def quotient(a: Node, b: Node) -> Node:
+    """Integer division towards zero."""
+    result = a.apply("quotient", b)
+    if a.range and b.range and b.range[0] > 0:
+        ends = [math.trunc(top / bottom) for top in a.range for bottom in b.range]
+        return result.within(min(ends), max(ends))
+    return result
+
+
+def remainder(a: Node, b: Node) -> Node:
+    """Integer remainder, with the sign of `a`."""
+    result = a - b * quotient(a, b)
+    if a.range and b.range and b.range[0] > 0:
+        return result.within(0 if a.range[0] >= 0 else 1 - b.range[1], b.range[1] - 1)
+    return result
+
+
+def exp(x: Node) -> Node:
+    """exp(x) = 2^k exp(r), with |r| ≤ ln 2 / 2 and a Taylor series for exp(r)."""
+    x = select(x < -708.5, -708.5, x)
+    x = select(x > 710.0, 710.0, x)
+    k = (x * (1 / math.log(2))).apply("round")
+    r = x - k * _LN2_HEAD - k * _LN2_TAIL
+    # Twice the series times 2^(k−1): at the clamps that is exactly 0, or overflows to infinity.
+    twice = _polynomial(r, [2 / math.factorial(n) for n in range(13)])
+    return twice * (k - 1).apply("power_of_two")
+
+
+def expm1(x: Node) -> Node:
+    series = x * _polynomial(x, [1 / math.factorial(n + 1) for n in range(14)])
+    return select(abs(x) < 0.5, series, exp(x) - 1)
+
+
+def log(x: Node) -> Node:
+    """log(2^k m) = k ln 2 + 2 atanh((m − 1) / (m + 1)), with m within a factor √2 of 1."""
+    tiny = x < _SMALLEST_NORMAL
+    normal = select(tiny, x * 2.0**54, x)
+    mantissa, k = normal.apply("mantissa"), normal.apply("exponent") - select(tiny, 54, 0)
+    high = mantissa > math.sqrt(2)
+    mantissa, k = select(high, mantissa * 0.5, mantissa), select(high, k + 1, k)
+    s = (mantissa - 1) / (mantissa + 1)
+    series = s * _polynomial(s * s, [2 / (2 * n + 1) for n in range(10)])
+    result = select(x < math.inf, k * _LN2_HEAD + (series + k * _LN2_TAIL), x)
+    return select(x <= 0, select(x < 0, math.nan, -math.inf), result)
+
+
+def log1p(x: Node) -> Node:
+    rounded = 1 + x
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + select(lost.is_finite, lost, 0)
+
+
+def logistic(x: Node) -> Node:
+    return 1 / (1 + exp(-x))
+
+
+def tanh(x: Node) -> Node:
+    below = expm1(-2 * abs(x))
+    size = -below / (2 + below)
+    return select(x < 0, -size, size)
+
+
+def integer_power(x: Node, exponent: int) -> Node:
+    if exponent < 0:
+        return integer_power(1 / x, -exponent)
+    if exponent == 0:
+        return x.graph.constant(1)
+    half = integer_power(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+def power(x: Node, y: Node) -> Node:
+    if y.value is not None and y.range and abs(y.value) <= 64:
+        return integer_power(x, int(y.value))
+    size = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
+    whole, even = y.apply("floor").equals(y), (y * 0.5).apply("floor").equals(y * 0.5)
+    fractional = select(x.is_finite, math.nan, size + (y - y))
+    return select(x < 0, select(whole, select(even, size, -size), fractional), size)
+
+
+@cache
+def _scaled_erfc_series() -> list[float]:
+    """erfc(x) exp(x²) (1 + 2x) as a polynomial in t = (x − 4) / (x + 4), where it is smooth."""
+
+    def scaled(t: np.ndarray) -> np.ndarray:
+        x = 4 * (1 + t) / (1 - t)
+        return scipy.special.erfcx(x) * (1 + 2 * x)
+
+    return Chebyshev.interpolate(scaled, 23).convert(kind=Polynomial).coef.tolist()
+
+
+def erfc(x: Node) -> Node:
+    size = minimum(abs(x), x.graph.constant(30))
+    series = _polynomial((size - 4) / (size + 4), _scaled_erfc_series())
+    tail = exp(-size * size) * series / (1 + 2 * size)
+    return select(x < 0, 2 - tail, tail)
+
+
+def erf(x: Node) -> Node:
+    taylor = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
+    series = x * (2 / math.sqrt(math.pi)) * _polynomial(x * x, taylor)
+    return select(abs(x) < 0.5, series, 1 - erfc(x))

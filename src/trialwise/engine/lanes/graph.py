@@ -1,0 +1,260 @@
+"""A graph of scalar operations that simplifies itself as it is built.
+
+Equal expressions are one node and constants are folded, so what is known to be zero (most
+derivatives) costs nothing. Integers are held as doubles with their range, which settles the
+sign tests and clamps that JAX puts around every index.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+#: Beyond this, compiling takes longer than plain XLA would need for the job.
+MOST_NODES = 60_000
+
+
+class Unsupported(Exception):
+    """The function cannot be compiled for lanes; the message says what is in the way."""
+
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "negate": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "truncate": np.trunc,
+    "round": np.rint,
+    "quotient": lambda a, b: np.trunc(np.divide(a, b)),
+    "power_of_two": lambda k: np.exp2(k) if k != -1023 else 0.0,
+    "exponent": lambda x: np.frexp(x)[1] - 1.0,
+    "mantissa": lambda x: np.frexp(x)[0] * 2.0,
+    "less": np.less,
+    "at_most": np.less_equal,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+}
+_TESTS = {"less", "at_most", "equal", "and", "or", "not"}
+_COMMUTATIVE = {"add", "multiply", "equal", "and", "or"}
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: dict[Hashable, Node] = {}
+
+    def leaf(self, name: Hashable, boolean: bool = False) -> Node:
+        return self._node(("leaf", name, boolean), "leaf", (), boolean)
+
+    def constant(self, value: Any) -> Node:
+        if isinstance(value, Node):
+            return value
+        boolean = isinstance(value, bool | np.bool_)
+        value = bool(value) if boolean else float(value)
+        node = self._node(repr(value), "constant", (), boolean)
+        node.value = value
+        if not boolean and value.is_integer():
+            node.range = (value, value)
+        return node
+
+    def apply(self, operation: str, *operands: Any) -> Node:
+        arguments = tuple(map(self.constant, operands))
+        if all(argument.value is not None for argument in arguments):
+            with np.errstate(all="ignore"):
+                return self.constant(_FOLDS[operation](*(each.value for each in arguments)))
+        if operation in _COMMUTATIVE:
+            arguments = tuple(sorted(arguments, key=lambda argument: argument.number))
+        boolean = operation in _TESTS or (operation == "select" and arguments[1].boolean)
+        return self._node((operation, *arguments), operation, arguments, boolean)
+
+    def _node(
+        self, key: Hashable, operation: str, arguments: tuple[Node, ...], boolean: bool
+    ) -> Node:
+        if key not in self._nodes:
+            if len(self._nodes) >= MOST_NODES:
+                raise Unsupported(f"more than {MOST_NODES:,} operations")
+            self._nodes[key] = Node(self, len(self._nodes), operation, arguments, boolean)
+        return self._nodes[key]
+
+
+class Node:
+    """One scalar: a double or a truth value. Operands always have lower numbers."""
+
+    __slots__ = ("arguments", "boolean", "graph", "number", "operation", "range", "value")
+
+    def __init__(
+        self, graph: Graph, number: int, operation: str, arguments: tuple[Node, ...], boolean: bool
+    ) -> None:
+        self.graph, self.number, self.boolean = graph, number, boolean
+        self.operation, self.arguments = operation, arguments
+        self.value: Any = None
+        #: The least and greatest value, if the node is known to be an integer between them.
+        self.range: tuple[float, float] | None = None
+
+    def apply(self, operation: str, *others: Any) -> Node:
+        return self.graph.apply(operation, self, *others)
+
+    def within(self, low: float, high: float) -> Node:
+        """Note that this is an integer from `low` to `high`."""
+        if low == high:
+            return self.graph.constant(low)
+        if self.range:
+            low, high = max(low, self.range[0]), min(high, self.range[1])
+        self.range = (low, high)
+        return self
+
+    def _arithmetic(self, operation: str, other: Node) -> Node:
+        result = self.apply(operation, other)
+        if self.range and other.range and result.value is None:
+            ends = [float(_FOLDS[operation](a, b)) for a in self.range for b in other.range]
+            if max(map(abs, ends)) < 2**52:
+                return result.within(min(ends), max(ends))
+        return result
+
+    def __add__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        if self.value == 0 or other.value == 0:
+            return other if self.value == 0 else self
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        if self.value == 0 or other.value == 0:
+            return -other if self.value == 0 else self
+        return self._arithmetic("subtract", other)
+
+    def __mul__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        for factor, rest in ((self, other), (other, self)):
+            if factor.value in (0, 1, -1) and rest.value is None:
+                return factor if factor.value == 0 else rest if factor.value == 1 else -rest
+        return self._arithmetic("multiply", other)
+
+    def __truediv__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        if other.value == 1 or (self.value == 0 and other.value is None):
+            return self
+        return self.apply("divide", other)
+
+    def __neg__(self) -> Node:
+        if self.operation == "negate":
+            return self.arguments[0]
+        result = self.apply("negate")
+        return result.within(-self.range[1], -self.range[0]) if self.range else result
+
+    def __abs__(self) -> Node:
+        return self if self.range and self.range[0] >= 0 else self.apply("abs")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: Any) -> Node:
+        return self.graph.constant(other) - self
+
+    def __rtruediv__(self, other: Any) -> Node:
+        return self.graph.constant(other) / self
+
+    # Every test of an integer against a constant becomes `x < k` or its negation, so that the
+    # many ways of asking one question share one comparison.
+    def __lt__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        if self.range and other.range:
+            if self.range[1] < other.range[0] or self.range[0] >= other.range[1]:
+                return self.graph.constant(self.range[1] < other.range[0])
+            if self.value is not None:
+                return ~(other < self.value + 1)
+        if other.value is not None and self._picks_constants():
+            test, first, second = self.arguments
+            return select(test, first < other, second < other)
+        return self.apply("less", other)
+
+    def __le__(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        return ~(other < self) if self.range and other.range else self.apply("at_most", other)
+
+    def __gt__(self, other: Any) -> Node:
+        return self.graph.constant(other) < self
+
+    def __ge__(self, other: Any) -> Node:
+        return self.graph.constant(other) <= self
+
+    def equals(self, other: Any) -> Node:
+        other = self.graph.constant(other)
+        if self.boolean:
+            return select(self, other, ~other)
+        if self.range and other.range:
+            if self.range[1] <= other.range[0]:
+                return self >= other
+            if self.range[0] >= other.range[1]:
+                return self <= other
+        return self.apply("equal", other)
+
+    def _picks_constants(self) -> bool:
+        return self.operation == "select" and all(x.value is not None for x in self.arguments[1:])
+
+    def __and__(self, other: Any) -> Node:
+        return self._logic("and", self.graph.constant(other), neutral=True)
+
+    def __or__(self, other: Any) -> Node:
+        return self._logic("or", self.graph.constant(other), neutral=False)
+
+    def _logic(self, operation: str, other: Node, neutral: bool) -> Node:
+        if not self.boolean:
+            raise Unsupported(f"bitwise '{operation}' of integers")
+        for known, rest in ((self, other), (other, self)):
+            if known.value is not None:
+                return rest if known.value == neutral else known
+        if self is other:
+            return self
+        return self.graph.constant(not neutral) if self is ~other else self.apply(operation, other)
+
+    def __invert__(self) -> Node:
+        if not self.boolean:
+            raise Unsupported("bitwise 'not' of integers")
+        return self.arguments[0] if self.operation == "not" else self.apply("not")
+
+    def __bool__(self) -> bool:
+        raise TypeError("A node has no value until the kernel runs.")
+
+    @property
+    def is_finite(self) -> Node:
+        return self.graph.constant(True) if self.range else abs(self) < math.inf
+
+
+def select(test: Node, if_true: Any, if_false: Any) -> Node:
+    first, second = test.graph.constant(if_true), test.graph.constant(if_false)
+    if test.value is not None:
+        return first if test.value else second
+    if test.operation == "not":
+        return select(~test, second, first)
+    if first.operation == "select" and first.arguments[0] is test:
+        first = first.arguments[1]
+    if second.operation == "select" and second.arguments[0] is test:
+        second = second.arguments[2]
+    if first is second or (first.value is not None and first.value == second.value):
+        return first
+    if first.boolean:
+        return (test & first) | (~test & second)
+    result = test.apply("select", first, second)
+    if first.range and second.range:
+        ends = (*first.range, *second.range)
+        return result.within(min(ends), max(ends))
+    return result
+
+
+def ancestors(nodes: Iterable[Node]) -> list[Node]:
+    """The nodes and all that they depend on, operands first."""
+    found: set[Node] = set()
+    waiting = list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting.extend(node.arguments)
+    return sorted(found, key=lambda node: node.number)

@@ -1,0 +1,103 @@
+"""The log-likelihood of each sequence and its gradient."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from trialwise.engine.backend import Engine
+from trialwise.engine.gradients import backwards, forwards
+from trialwise.engine.packing import Packing, Sequences
+from trialwise.engine.rows import Rows
+from trialwise.engine.rules import Rules
+from trialwise.model import Layout, Task
+
+Floats = NDArray[np.float64]
+
+
+class Likelihood:
+    """A model compiled for a task. Keep it: it serves any number of data sets and threads."""
+
+    def __init__(self, layout: Layout, task: Task, engine: Engine | None = None) -> None:
+        self.layout, self.engine = layout, engine or Engine()
+        self.rules = rules = Rules(layout, task)
+        self.rows = rows = Rows(rules)
+        self.runner = self.engine.compile_loop(
+            rules.name, forwards(rules, rows), on_xla=partial(backwards, rules, rows)
+        )
+
+    @property
+    def backend(self) -> str:
+        """The back end in use: "lanes" or "xla"."""
+        return "lanes" if self.runner.width else "xla"
+
+    def over(self, sequences: Sequences) -> Batch:
+        rows, lengths = self.rows.encode(sequences), sequences.lengths
+        if sequences.missed is not None and not self.rules.handles_misses:
+            sequence = np.repeat(np.arange(len(lengths)), lengths)
+            kept = ~sequences.missed
+            rows, lengths = rows[kept], np.bincount(sequence[kept], minlength=len(lengths))
+        return Batch(self, rows, lengths)
+
+
+class Batch:
+    """A likelihood and its data, packed once."""
+
+    def __init__(self, likelihood: Likelihood, rows: NDArray[Any], lengths: NDArray[np.intp]):
+        self.likelihood, self.rows, self.lengths = likelihood, rows, lengths
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing(self.lengths, self.likelihood.runner.width)
+
+    @cached_property
+    def data(self) -> NDArray[Any]:
+        return self.packing.pack(self.rows)
+
+    def __call__(self, inputs: ArrayLike) -> tuple[Floats, Floats]:
+        """From sequence × input to the log-likelihoods and their gradients (sequence × input)."""
+        slotted = np.asarray(inputs, dtype=float).T[:, self.packing.occupants]
+        results, _ = self.likelihood.runner(self.packing.blocks, slotted, self.data)
+        results = results[:, self.packing.slots]
+        return results[0], results[1:].T
+
+
+class Pool:
+    """Slots that take any of a batch's sequences in turn, so that lanes never wait for others.
+
+    `size` is rounded up to whole blocks. A pool belongs to one thread.
+    """
+
+    def __init__(self, batch: Batch, size: int) -> None:
+        self._runner, self._batch = batch.likelihood.runner, batch
+        width = self._runner.width or size
+        count, steps = -(-size // width), max(batch.lengths.max(), 1)
+        self.size = count * width
+        self._source = np.zeros((len(batch.lengths), steps, batch.rows.shape[1]), batch.rows.dtype)
+        self._source[np.arange(steps) < batch.lengths[:, None]] = batch.rows
+        self._data = np.zeros((count, *self._source.shape[1:], width), batch.rows.dtype)
+        self._held = np.full(self.size, -1)
+        self._lengths = np.zeros((count, width), np.int64)
+        self._blocks = np.zeros((count + 1, 2), np.int64)
+        self._blocks[:, 0] = count, *(np.arange(count) * steps)
+
+    def load(self, slots: NDArray[np.intp], sequences: NDArray[np.intp]) -> None:
+        self._lengths.flat[slots] = self._batch.lengths[sequences]
+        changed = self._held[slots] != sequences
+        block, lane = np.divmod(slots[changed], self._data.shape[-1])
+        self._data[block, :, :, lane] = self._source[sequences[changed]]
+        self._held[slots] = sequences
+
+    def release(self, slots: NDArray[np.intp]) -> None:
+        """The slots' results become meaningless, and a block with none in use is skipped."""
+        self._lengths.flat[slots] = 0
+
+    def __call__(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """From input × slot to the log-likelihoods and their gradients (input × slot)."""
+        self._blocks[1:, 1] = self._blocks[1:, 0] + self._lengths.max(axis=1)
+        data = self._data.reshape(-1, *self._data.shape[2:])
+        results, _ = self._runner(self._blocks, inputs, data)
+        return results[0], results[1:]

@@ -1,0 +1,150 @@
+"""A model bound to a task: what it does on one trial, and what it may see while doing it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from trialwise.model import (
+    Distribution,
+    Hidden,
+    InputError,
+    Layout,
+    Model,
+    Task,
+    Trial,
+    unknown,
+)
+
+Values = Mapping[str, Array]
+
+
+class Rules:
+    """Checks the model against the task by tracing it once.
+
+    Attributes:
+        read: The columns that the model reads, and the responses, in the task's order.
+        recorded: The shape of each quantity that the model records.
+    """
+
+    def __init__(self, layout: Layout, task: Task) -> None:
+        self.layout, self.task, self.name = layout, task, layout.model.__name__
+        self.handles_misses = layout.model.miss is not Model.miss
+        self._columns = task.columns
+        if not task.responses:
+            raise InputError(f"The task '{task.name}' needs a column that is a Response.")
+        self._read = set(task.responses)
+        self._types: Any = None
+        self.recorded: dict[str, tuple[int, ...]] = {}
+        try:
+            with jax.enable_x64(True):
+                # A state that starts as 0 and learns fractions must hold doubles from the start.
+                while (types := self._promoted_types()) != self._types:
+                    self._types = types
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise InputError(
+                f"{self.name} uses a parameter, state or column where Python needs a plain value. "
+                "Write jnp.where for `if`, jax.numpy for `math` or `numpy`, and index arrays "
+                f"made by jnp.array, not lists. JAX says: {str(error).splitlines()[0]}"
+            ) from error
+        self.read = [name for name in self._columns if name in self._read]
+
+    def typed(self, name: str, code: Array) -> Array:
+        return jnp.asarray(code, dtype=int if self._columns[name].levels else float)
+
+    def start(self, agent: Model) -> Any:
+        return self._cast(agent.start())
+
+    def respond(self, agent: Model, state: Any, values: Values, response: str) -> Distribution:
+        method = getattr(agent, f"respond_{response}", None)
+        if method is None and response != self.task.responses[0]:
+            raise InputError(f"{self.name} needs a method `respond_{response}` for this task.")
+        distribution = (method or agent.respond)(state, self._seen(values, before=response))
+        self._check(distribution, response)
+        return distribution
+
+    def score(self, agent: Model, state: Any, values: Values) -> tuple[Array, Array]:
+        """The log weight and normaliser of all the trial's responses."""
+        weights, normalisers = zip(
+            *(self.respond(agent, state, values, x).score(values[x]) for x in self.task.responses),
+            strict=True,
+        )
+        return jnp.stack(weights).sum(), jnp.array(normalisers).prod()
+
+    def learn(self, agent: Model, state: Any, values: Values) -> Any:
+        return self._cast(agent.learn(state, self._seen(values)))
+
+    def miss(self, agent: Model, state: Any, values: Values) -> Any:
+        return self._cast(agent.miss(state, self._seen(values, before=self.task.responses[0])))
+
+    def _seen(self, values: Values, before: str | None = None) -> Trial:
+        names = list(self._columns)
+        earlier = names[: names.index(before)] if before else names
+        seen = [name for name in earlier if not isinstance(self._columns[name], Hidden)]
+
+        def refuse(name: str) -> InputError:
+            if name in names:
+                when = "is hidden" if name in earlier else f"is not known before '{before}'"
+                return InputError(
+                    f"{self.name} reads trial.{name}, which {when}. A model sees only what the "
+                    f"participant has seen; here that is: {', '.join(seen) or 'nothing'}."
+                )
+            if name in self.layout.model.parameters():
+                return InputError(f"{self.name} reads trial.{name}; a parameter is self.{name}.")
+            return unknown(
+                f"column of the task '{self.task.name}' for {self.name} named", name, names
+            )
+
+        return Trial({name: values[name] for name in seen if name in values}, refuse, self._read)
+
+    def _check(self, distribution: Any, response: str) -> None:
+        if not isinstance(distribution, Distribution):
+            raise InputError(
+                f"{self.name} must respond with a distribution such as Softmax, "
+                f"not {type(distribution).__name__}."
+            )
+        kind, levels = type(distribution).__name__, self._columns[response].levels
+        if distribution.discrete != bool(levels):
+            held = "levels" if levels else "numbers without levels"
+            raise InputError(f"{self.name} responds with {kind}, but '{response}' holds {held}.")
+        if levels and distribution.levels not in (None, len(levels)):
+            raise InputError(
+                f"{self.name} responds with {kind} over {distribution.levels} levels, but "
+                f"'{response}' has {len(levels)}: {', '.join(map(str, levels))}."
+            )
+
+    def _cast(self, state: Any) -> Any:
+        if self._types is None:
+            return jax.tree.map(jnp.asarray, state)
+        return jax.tree.map(lambda leaf, kind: jnp.asarray(leaf, kind), state, self._types)
+
+    def _promoted_types(self) -> Any:
+        def one_trial(inputs: Array, code: Array) -> list[Any]:
+            agent = self.layout.agent(inputs, dict.fromkeys(self.layout.predictors, code))
+            values = {name: self.typed(name, code) for name in self._columns}
+            state = self.start(agent)
+            self.score(agent, state, values)
+            learnt = agent.learn(state, self._seen(values))
+            self.recorded = {name: value.shape for name, value in agent._recorded.items()}
+            missed = agent.miss(state, self._seen(values, before=self.task.responses[0]))
+            return jax.tree.map(jnp.asarray, [state, learnt, missed])
+
+        first, *later = jax.eval_shape(one_trial, np.zeros(len(self.layout.inputs)), np.zeros(()))
+        shapes: Callable[[Any], str] = lambda state: str(jax.tree.map(jnp.shape, state))  # noqa: E731
+        for method, state in zip(("learn", "miss"), later, strict=True):
+            if jax.tree.structure(state) != jax.tree.structure(first) or shapes(state) != shapes(
+                first
+            ):
+                raise InputError(
+                    f"{self.name}.{method} must return a state shaped like that of `start`, "
+                    f"{shapes(first)}, but returns {shapes(state)}."
+                )
+
+        def widest(*leaves: Any) -> type:
+            kinds = {leaf.dtype.kind for leaf in leaves}
+            return float if "f" in kinds else bool if kinds == {"b"} else int
+
+        return jax.tree.map(widest, first, *later)

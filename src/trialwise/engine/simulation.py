@@ -1,0 +1,149 @@
+"""A model playing a task."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+
+from trialwise.engine.backend import Engine
+from trialwise.engine.loop import Loop, Range, Runner
+from trialwise.engine.packing import Packing, Sequences
+from trialwise.engine.rows import code_range
+from trialwise.engine.rules import Rules
+from trialwise.model import InputError, Layout, Task, Trial, unknown
+
+#: For each entry of a schedule: its name, its shape on one trial, and NumPy's kind of its type.
+Entries = tuple[tuple[str, tuple[int, ...], str], ...]
+
+
+def draw_schedules(
+    task: Task, keys: Sequence[Mapping[str, Any]], random: np.random.Generator
+) -> Sequences:
+    """A fresh schedule for each of the sequences that `keys` describe."""
+    drawn = [task.schedule(random, each) for each in keys]
+    lengths = [{len(np.atleast_1d(entry)) for entry in each.values()} for each in drawn]
+    if any(len(each) != 1 for each in lengths):
+        raise InputError(
+            f"The schedule of '{task.name}' needs at least one entry, and each must have one row "
+            "for every trial."
+        )
+    columns = {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}
+    return Sequences(columns, np.array([each.pop() for each in lengths]))
+
+
+class Simulator:
+    """A model compiled to play a task. Keep it: it serves any number of schedules."""
+
+    def __init__(self, layout: Layout, task: Task, engine: Engine | None = None) -> None:
+        self._rules, self._engine = Rules(layout, task), engine or Engine()
+        self._runners: dict[Entries, Runner] = {}
+
+    def __call__(
+        self, schedules: Sequences, inputs: ArrayLike, random: np.random.Generator
+    ) -> Sequences:
+        """Play each schedule with its row of `inputs` (sequence × input). No trial is missed."""
+        task, count = self._rules.task, schedules.lengths.sum()
+        entries = tuple((k, v.shape[1:], v.dtype.kind) for k, v in schedules.columns.items())
+        self._check_codes(schedules.columns)
+        if entries not in self._runners:
+            self._runners[entries] = self._engine.compile_loop(
+                self._rules.name, _loop(self._rules, entries)
+            )
+        runner = self._runners[entries]
+        noise = [
+            random.random(count) if task.columns[name].levels else random.standard_normal(count)
+            for name in task.responses
+        ]
+        predictors = [schedules.predictors[name] for name in self._rules.layout.predictors]
+        scheduled = [entry.reshape(count, -1) for entry in schedules.columns.values()]
+        packing = Packing(schedules.lengths, runner.width)
+        data = packing.pack(np.column_stack([*predictors, *noise, *scheduled]))
+        slotted = np.asarray(inputs, dtype=float).T[:, packing.occupants]
+        outputs = packing.unpack(runner(packing.blocks, slotted, data)[1])
+        if not np.isfinite(outputs[:, 0]).all():
+            raise InputError(
+                f"{self._rules.name} gave probabilities that are not finite while playing "
+                f"'{task.name}'. Check the model at these parameter values."
+            )
+        columns = dict(zip(_played(self._rules, entries), outputs.T[1:], strict=True))
+        self._check_codes(columns)
+        return Sequences(columns, schedules.lengths, None, schedules.predictors)
+
+    @property
+    def backends(self) -> set[str]:
+        """The back ends that have been used."""
+        return {"lanes" if runner.width else "xla" for runner in self._runners.values()}
+
+    def _check_codes(self, columns: Mapping[str, NDArray[Any]]) -> None:
+        task = self._rules.task
+        for name, column in task.columns.items():
+            if name in columns and (ends := code_range(column)):
+                codes = columns[name]
+                if (
+                    codes.dtype.kind not in "biuf"
+                    or not ends[0] <= codes.min() <= codes.max() <= ends[1]
+                ):
+                    raise InputError(
+                        f"The task '{task.name}' must give '{name}' as the index of a level, "
+                        f"from 0 to {ends[1]}."
+                    )
+
+
+def _played(rules: Rules, entries: Entries) -> list[str]:
+    """The columns that a simulation fills."""
+    task, scheduled, played = rules.task, {name for name, _, _ in entries}, []
+    for name, column in task.columns.items():
+        if name in task.responses or name in scheduled or hasattr(task, f"make_{name}"):
+            played.append(name)
+        elif not column.optional or name in rules.read:
+            raise InputError(
+                f"The task '{task.name}' cannot simulate '{name}': put it in the schedule, "
+                f"or write a method `make_{name}`."
+            )
+    return played
+
+
+def _loop(rules: Rules, entries: Entries) -> Loop:
+    task, layout, played = rules.task, rules.layout, _played(rules, entries)
+    leading = len(layout.predictors) + len(task.responses)
+    ranges: list[Range] = [None] * leading
+    for name, shape, _ in entries:
+        ends = code_range(task.columns[name]) if name in task.columns else None
+        ranges += [ends] * math.prod(shape)
+
+    def agent(inputs: Array, row: Array) -> Any:
+        return layout.agent(inputs, dict(zip(layout.predictors, row, strict=False)))
+
+    def view(values: Mapping[str, Any]) -> Trial:
+        kind = f"earlier column or entry in the schedule of '{task.name}' named"
+        return Trial(values, lambda name: unknown(kind, name, values))
+
+    def begin(inputs: Array, row: Array) -> Any:
+        previous = {name: rules.typed(name, jnp.zeros(())) for name in played}
+        return rules.start(agent(inputs, row)), previous
+
+    def step(inputs: Array, carry: Any, row: Array) -> tuple[Any, Array]:
+        (state, previous), player = carry, agent(inputs, row)
+        noise = dict(zip(task.responses, row[len(layout.predictors) : leading], strict=True))
+        values, at, sanity = {}, leading, jnp.zeros(())
+        for name, shape, kind in entries:
+            entry = row[at : (at := at + math.prod(shape))].reshape(shape)
+            values[name] = entry.astype({"b": bool, "f": float}.get(kind, int))
+        for name in played:
+            if name in noise:
+                distribution = rules.respond(player, state, values, name)
+                values[name] = distribution.draw(noise[name])
+                # Finite exactly when the log-probability is, and needs no logarithm.
+                sanity += sum(distribution.score(values[name]))
+            elif make := getattr(task, f"make_{name}", None):
+                values[name] = make(view({**values, "previous": view(previous)}))
+            values[name] = rules.typed(name, values[name])
+        columns = {name: values[name] for name in played}
+        outputs = jnp.stack([sanity, *columns.values()])
+        return (rules.learn(player, state, columns), columns), outputs
+
+    return Loop(len(layout.inputs), tuple(ranges), begin, step, lambda *_: jnp.zeros(0))
