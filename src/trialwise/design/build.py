@@ -1,0 +1,181 @@
+"""From a model, trials and formulas to a design."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trialwise.data import Trials
+from trialwise.design import slopes, units
+from trialwise.design.codings import Coding
+from trialwise.design.design import Coefficient, Design, Effect
+from trialwise.design.formulas import Formula, assign, parse
+from trialwise.design.frame import Frame
+from trialwise.design.matrices import Matrices
+from trialwise.design.spans import Floats
+from trialwise.model import Input, InputError, Layout, Model, Parameter
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """One parameter's share of a design, with its effects' blocks yet to be numbered."""
+
+    inputs: list[Input]
+    coefficients: list[Coefficient]
+    effects: list[Effect]
+    fixed: Floats
+    random: Floats
+    offset: Floats
+
+
+#: In a piece, the block of an effect that is correlated with no other.
+_ALONE = -1
+
+
+def build_design(
+    model: type[Model],
+    trials: Trials,
+    formulas: str | Sequence[str] = (),
+    *,
+    reference: Mapping[str, Any] | None = None,
+    coding: Mapping[str, Coding] | None = None,
+) -> Design:
+    """Turn formulas into arrays, or refuse a design that cannot be estimated.
+
+    Args:
+        formulas: "~ ..." for every parameter that is not shared, "name ~ ..." for those named.
+        reference: The reference level of a factor, by column.
+        coding: By column: "treatment", "sum", "centred", "helmert", or a number for each level.
+    """
+    if not model.parameters():
+        raise InputError(f"{model.__name__} has no free parameter to estimate.")
+    texts = assign(model, formulas)
+    parsed = {text: parse(text) for text in texts.values()}
+    trees = {label: tree for each in parsed.values() for label, tree in each.trees.items()}
+    frame = Frame(trials, trees, reference or {}, coding or {})
+    participant = frame.participant[np.unique(frame.sequence, return_index=True)[1]]
+    predictors: dict[str, Floats] = {}
+    notes, made = list(frame.notes), {}
+    for text, formula in parsed.items():
+        names = [name for name in texts if texts[name] == text]
+        try:
+            matrices = Matrices(formula, frame)
+            made |= dict(_pieces(names, model, matrices, predictors))
+        except InputError as error:
+            raise InputError(f"Cannot estimate {' + '.join(names)} {text}: {error}") from None
+        notes += _cautions(names, model, matrices)
+    pieces = [
+        made.get(name) or _cutpoints(name, parameter, len(participant))
+        for name, parameter in model.parameters().items()
+    ]
+    effects, order = _number_blocks([each for piece in pieces for each in piece.effects])
+    if effects and len(trials.participants) == 1:
+        notes.append("With one participant the data say nothing of how participants differ.")
+    layout = Layout(model, tuple(each for piece in pieces for each in piece.inputs))
+    return Design(
+        layout=layout,
+        predictors={name: predictors[name] for name in layout.predictors},
+        coefficients=tuple(each for piece in pieces for each in piece.coefficients),
+        effects=effects,
+        fixed=_diagonal([piece.fixed for piece in pieces]),
+        random=_diagonal([piece.random for piece in pieces])[:, :, order],
+        offset=np.concatenate([piece.offset for piece in pieces], axis=1),
+        participant=participant,
+        formulas=texts,
+        reference=frame.reference,
+        coding=frame.coding,
+        notes=tuple(notes),
+        factors=frame.factors,
+        offsets={name: parsed[text].offsets for name, text in texts.items()},
+        support=frame.support,
+    )
+
+
+def _pieces(
+    names: list[str], model: type[Model], matrices: Matrices, predictors: dict[str, Floats]
+) -> Iterator[tuple[str, _Piece]]:
+    """The pieces of the parameters that have one formula."""
+    used, weights = slopes.split(matrices, predictors)
+    ends = np.cumsum([len(matrices.fixed), len(matrices.random)])
+    fixed, random, offsets = np.split(weights, ends, axis=2)
+    constant = sum(each[0] for each in matrices.matrix(matrices.offsets).T if np.ptp(each) == 0)
+    scales, centres = units.scales(matrices.fixed, matrices), units.centres(matrices)
+    spreads, blocks = units.scales(matrices.random, matrices), _blocks(matrices.formula)
+    for name in names:
+        parameter = model.parameters()[name]
+        level = float(parameter.to_link(parameter.typical) - constant)
+        coefficients = [
+            Coefficient(name, column.label, column, scale, centre * level + 0.0)
+            for column, scale, centre in zip(matrices.fixed, scales, centres, strict=True)
+        ]
+        effects = [
+            Effect(name, column.label, blocks[bar], column, scale)
+            for column, bar, scale in zip(matrices.random, matrices.bars, spreads, strict=True)
+        ]
+        inputs = [Input(name, predictor) for predictor in (None, *used)]
+        yield name, _Piece(inputs, coefficients, effects, fixed, random, offsets.sum(axis=2))
+
+
+def _cutpoints(name: str, parameter: Parameter, sequences: int) -> _Piece:
+    elements = range(1, parameter.size + 1)
+    return _Piece(
+        [Input(name, element=element) for element in elements],
+        [Coefficient(name, str(element)) for element in elements],
+        [],
+        np.tile(np.eye(parameter.size), (sequences, 1, 1)),
+        np.zeros((sequences, parameter.size, 0)),
+        np.zeros((sequences, parameter.size)),
+    )
+
+
+def _blocks(formula: Formula) -> list[int]:
+    counts = np.cumsum([bar.correlated for bar in formula.bars], dtype=int).tolist()
+    return [
+        n - 1 if bar.correlated else _ALONE for bar, n in zip(formula.bars, counts, strict=True)
+    ]
+
+
+def _number_blocks(effects: list[Effect]) -> tuple[tuple[Effect, ...], list[int]]:
+    """The effects sorted by block, those that stand alone last, and where each came from."""
+    block = max((each.block for each in effects), default=_ALONE)
+    numbered = []
+    for each in effects:
+        block += each.block == _ALONE
+        numbered.append(replace(each, block=block) if each.block == _ALONE else each)
+    order = sorted(range(len(effects)), key=lambda index: numbered[index].block)
+    return tuple(numbered[index] for index in order), order
+
+
+def _diagonal(blocks: list[Floats]) -> Floats:
+    _, rows, columns = np.sum([block.shape for block in blocks], axis=0)
+    whole, row, column = np.zeros((len(blocks[0]), rows, columns)), 0, 0
+    for block in blocks:
+        whole[:, row : row + block.shape[1], column : column + block.shape[2]] = block
+        row, column = row + block.shape[1], column + block.shape[2]
+    return whole
+
+
+def _cautions(names: list[str], model: type[Model], matrices: Matrices) -> Iterator[str]:
+    individual = ", ".join(name for name in names if not model.parameters()[name].shared)
+    if individual and matrices.fixed and not matrices.random:
+        yield (
+            f"No participant effect on {individual}: participants are taken to be alike, and if "
+            "they are not, intervals will be too narrow. Add (1 | participant)."
+        )
+    elif individual and matrices.unmatched:
+        yield (
+            f"No participant slope of {individual} on {', '.join(matrices.unmatched)}, which "
+            "varies within participants. If they differ in this effect, its interval will be too "
+            "narrow. Add it before the bar."
+        )
+    for part in dict.fromkeys(part for column in matrices.fixed for part in column.parts):
+        origin, unit = units.standard(part, matrices.frame)
+        if abs(origin) > 3 * unit:
+            yield (
+                f"{part.label} lies far from zero (near {origin:.3g}), and the other terms of "
+                f"{', '.join(names)} and their priors apply where it is zero. Use scale() or "
+                "center(): the terms are easier to read, and sampling is faster."
+            )

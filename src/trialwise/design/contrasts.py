@@ -1,0 +1,157 @@
+"""Linear expressions in a design's terms, such as `post:drug[Ami] - post:drug[Nal]`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trialwise.design.expressions import NAME, NUMBER
+from trialwise.design.formulas import MAX_LENGTH
+from trialwise.design.spans import Floats
+from trialwise.model import InputError, unknown
+
+if TYPE_CHECKING:
+    from trialwise.design.design import Coefficient
+
+_GAP = r"[\s`]*"
+
+
+class Terms:
+    """Finds terms in text by the labels of their parts, which may hold any character."""
+
+    def __init__(self, parameters: Iterable[str], labels: Iterable[str]) -> None:
+        self._labels = sorted({*labels, "Intercept"}, key=lambda label: (-len(label), label))
+        # Spacing and backticks are free, but a label as it is printed always wins.
+        self._patterns = [(label, re.escape(label)) for label in self._labels] + [
+            (label, "`?" + _GAP.join(map(re.escape, "".join(label.split()))) + "`?")
+            for label in self._labels
+        ]
+        self._parameters = list(parameters)
+
+    def match(self, text: str, start: int = 0) -> tuple[str | None, tuple[str, ...], int] | None:
+        """The parameter, if it is named, the sorted parts and the end of the term at `start`."""
+        for name in (*self._parameters, None):
+            prefix = f"{name}." if name else ""
+            if text.startswith(prefix, start) and (found := self._parts(text, start + len(prefix))):
+                return name, *found
+        return None
+
+    def _parts(self, text: str, start: int) -> tuple[tuple[str, ...], int] | None:
+        ends = [
+            (start + found.end(), label)
+            for label, pattern in self._patterns
+            if (found := re.match(rf"{pattern}(?![\w.\[(`])", text[start:]))
+        ]
+        if not ends:
+            return None
+        end, label = max(ends, key=lambda each: each[0])
+        if not (colon := re.match(r"\s*:\s*", text[end:])):
+            return (label,), end
+        rest = self._parts(text, end + colon.end())
+        return rest and (tuple(sorted((label, *rest[0]))), rest[1])
+
+
+def parts_of(coefficient: Coefficient) -> tuple[str, ...]:
+    parts = coefficient.column.parts if coefficient.column else ()
+    return tuple(sorted(part.label for part in parts)) or (coefficient.term,)
+
+
+def contrast(
+    coefficients: Sequence[Coefficient], parameter: str, expression: str | Mapping[str, float]
+) -> tuple[Floats, float]:
+    reader = _Reader(coefficients, parameter)
+    if isinstance(expression, str):
+        total = reader.expression(expression)
+    else:
+        total = np.zeros(len(coefficients) + 1)
+        for term, weight in expression.items():
+            if not isinstance(weight, int | float | np.number) or not math.isfinite(weight):
+                raise InputError(f"The weight of '{term}' must be a number, not {weight!r}.")
+            total[reader.term(str(term).strip())] += weight
+    if not total[:-1].any():
+        raise InputError(
+            f"The contrast {expression!r} gives no weight to any term. Choose from: "
+            f"{', '.join(reader.names)}."
+        )
+    return total[:-1], float(total[-1])
+
+
+class _Reader:
+    """Evaluates an expression on vectors of a weight for each coefficient, then a constant."""
+
+    def __init__(self, coefficients: Sequence[Coefficient], parameter: str) -> None:
+        self._parameter = parameter
+        self._index = {(each.parameter, parts_of(each)): k for k, each in enumerate(coefficients)}
+        self._terms = Terms(
+            dict.fromkeys(each.parameter for each in coefficients),
+            (label for _, parts in self._index for label in parts),
+        )
+        # A cutpoint's term is a number, so it needs its parameter's name.
+        self.names = [
+            each.term if each.parameter == parameter and each.column else each.label
+            for each in sorted(coefficients, key=lambda each: each.parameter != parameter)
+        ]
+
+    def term(self, text: str) -> int:
+        found = self._terms.match(text)
+        if found and found[2] == len(text):
+            index = self._index.get((found[0] or self._parameter, found[1]))
+            if index is not None:
+                return index
+        raise unknown(f"term of {self._parameter} named", text, self.names)
+
+    def expression(self, text: str) -> Floats:
+        if len(text) > 10 * MAX_LENGTH:
+            raise InputError("The contrast is too long. Give it as a mapping of terms to weights.")
+        refusal = InputError(
+            f"The contrast '{text}' must be linear: terms added, subtracted, and multiplied or "
+            "divided by numbers. An interaction is written with ':'."
+        )
+        piece = rf"(?:{NAME})(?:\([^()]*\))?(?:\[[^\]]*\])?"
+        source, position = [], 0
+        while position < len(text):
+            rest = text[position:]
+            known, plain = self._terms.match(rest), re.match(rf"{NUMBER}|[-+*/()\s]", rest)
+            if plain and not (known and known[2] > plain.end()):
+                source.append(plain[0].strip())
+                position += plain.end()
+                continue
+            stray = re.match(rf"{piece}(?:\s*:\s*{piece})*", rest)
+            if not (end := known[2] if known else stray.end() if stray else 0):
+                raise refusal
+            source.append(f"_{self.term(rest[:end])}")
+            position += end
+        try:
+            with np.errstate(all="ignore"):
+                total = self._evaluate(ast.parse(" ".join(source).strip(), mode="eval").body)
+        except (SyntaxError, RecursionError, MemoryError, OverflowError):
+            raise refusal from None
+        if not np.isfinite(total).all():
+            raise refusal
+        return total
+
+    def _evaluate(self, node: ast.expr) -> Floats:
+        vector = np.zeros(len(self._index) + 1)
+        match node:
+            case ast.Name(id=name):
+                vector[int(name[1:])] = 1
+                return vector
+            case ast.Constant(value=int(number) | float(number)):
+                vector[-1] = number
+                return vector
+            case ast.UnaryOp(op=sign, operand=operand):
+                return self._evaluate(operand) * (-1 if isinstance(sign, ast.USub) else 1)
+            case ast.BinOp(op=step):
+                left, right = self._evaluate(node.left), self._evaluate(node.right)
+                if isinstance(step, ast.Add | ast.Sub):
+                    return left + right if isinstance(step, ast.Add) else left - right
+                if isinstance(step, ast.Mult) and not left[:-1].any():
+                    return left[-1] * right
+                if isinstance(step, ast.Mult | ast.Div) and not right[:-1].any():
+                    return left * right[-1] if isinstance(step, ast.Mult) else left / right[-1]
+        raise SyntaxError

@@ -1,0 +1,225 @@
+"""Formulas as text: which parameter each belongs to, and its terms, offsets and bars."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+
+from trialwise.design import expressions
+from trialwise.design.expressions import Tree
+from trialwise.model import InputError, Model, Tied, unknown
+
+DEFAULT = "~ 1 + (1 | participant)"
+MAX_LENGTH = 2000
+MAX_EXPANSION = 20_000
+
+#: The labels of the factors that a term multiplies. The intercept has none.
+Term = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Bar:
+    """`(terms | participant)`, or with `||` if not correlated."""
+
+    terms: tuple[Term, ...]
+    correlated: bool
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A right-hand side, with terms in R's order. `trees` has every label that it uses."""
+
+    terms: tuple[Term, ...]
+    offsets: tuple[str, ...]
+    bars: tuple[Bar, ...]
+    trees: dict[str, Tree]
+
+
+def assign(model: type[Model], formulas: str | Sequence[str]) -> dict[str, str]:
+    """The formula of each parameter that takes one, as "~ ..."."""
+    named: dict[str, str] = {}
+    general = None
+    for text in [formulas] if isinstance(formulas, str) else formulas:
+        if not isinstance(text, str) or text.count("~") != 1:
+            raise InputError(
+                f"The formula {text!r} must be text with one '~': '~ drug + (1 | participant)' "
+                "for every parameter, or 'name ~ ...' for one. Give several as a list."
+            )
+        left, right = (side.strip() for side in text.split("~"))
+        if not left and general is not None:
+            raise InputError(
+                f"Both '{general}' and '~ {right}' are for every parameter. Merge them, or name "
+                "a parameter before the '~'."
+            )
+        if not left:
+            general = f"~ {right}"
+        for name in map(str.strip, left.split("+") if left else ()):
+            _check_target(model, name)
+            if name in named:
+                raise InputError(
+                    f"{name} has two formulas, '{named[name]}' and '~ {right}'. Merge them."
+                )
+            named[name] = f"~ {right}"
+    parameters = model.parameters()
+    if general and all(name in named or each.shared for name, each in parameters.items()):
+        raise InputError(
+            f"The formula '{general}' applies to no parameter: each is shared or has its own. "
+            "Remove it, or name a parameter before the '~'."
+        )
+    return {
+        name: named.get(name, "~ 1" if parameter.shared else general or DEFAULT)
+        for name, parameter in parameters.items()
+        if parameter.link != "ordered"
+    }
+
+
+def _check_target(model: type[Model], name: str) -> None:
+    if name in model.parameters():
+        if model.parameters()[name].link == "ordered":
+            raise InputError(f"{name} are cutpoints, which take no formula. Remove that formula.")
+        return
+    constraint = model.constraints().get(name)
+    if constraint is None:
+        raise unknown(f"free parameter of {model.__name__} named", name, model.parameters())
+    held = f"tied to {constraint.to}" if isinstance(constraint, Tied) else f"fixed at {constraint}"
+    raise InputError(
+        f"{name} is {held} in {model.__name__}, so it takes no formula. Remove that formula, or "
+        "use a model in which it is free."
+    )
+
+
+def parse(text: str) -> Formula:
+    """Read "~ ..."."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"A formula may have at most {MAX_LENGTH} characters. Shorten it.")
+    try:
+        return _parse(expressions.tokenise(text)[1:])
+    except InputError as error:
+        raise InputError(f"In the formula '{text}': {error}") from None
+    except (FormulaicError, RecursionError):
+        raise InputError(
+            f"Cannot read the formula '{text}'. Join terms with + : * / or ^, put column names "
+            "that hold spaces in `backticks`, and put arithmetic inside I()."
+        ) from None
+
+
+def _parse(tokens: list[str]) -> Formula:
+    # formulaic does the algebra of terms, on stand-ins for the names, calls and bars.
+    trees: dict[str, Tree] = {}
+    bars: dict[str, Formula] = {}
+    labels: dict[str, str] = {}
+    double, plain, position, depth = set(), [], 0, 0
+    while position < len(tokens):
+        token, end = tokens[position], position + 1
+        if expressions.is_name(token):
+            end = _close(tokens, end) if tokens[end : end + 1] == ["("] else end
+            label = expressions.spell(tokens[position:end])
+            trees[label] = expressions.read(tokens[position:end])
+            token = labels.setdefault(label, f"v{len(labels)}")
+        elif token == "(" and (split := _find_bar(tokens, position)):
+            end = _close(tokens, position)
+            label = expressions.spell(tokens[position:end])
+            bars[label] = _read_bar(tokens[position + 1 : split], tokens[split + 1 : end - 1])
+            double |= {label} if tokens[split] == "||" else set()
+            token = labels.setdefault(label, f"v{len(labels)}")
+        else:
+            _check_symbol(token, plain[-1] if plain else "+", depth)
+            depth += (token == "(") - (token == ")")
+        plain.append(token)
+        position = end
+    terms = _expand(plain, list(labels))
+    offsets = [label for label, tree in trees.items() if tree[0] == "offset"]
+    for label in (*offsets, *bars):
+        if [term for term in terms if label in term] != [(label,)]:
+            raise InputError(f"'{label}' must stand by itself, added with +.")
+        terms.remove((label,))
+    for inner in bars.values():
+        trees |= inner.trees
+    found = tuple(Bar(inner.terms, label not in double) for label, inner in bars.items())
+    used = {*offsets, *(x for each in (*found, Bar(tuple(terms), False)) for x in _labels(each))}
+    return Formula(tuple(terms), tuple(offsets), found, {k: trees[k] for k in trees if k in used})
+
+
+def _labels(bar: Bar) -> list[str]:
+    return [label for term in bar.terms for label in term]
+
+
+def _check_symbol(token: str, before: str, depth: int) -> None:
+    if before in ("^", "**"):
+        if not re.fullmatch("[1-9]", token):
+            raise InputError("^ must be followed by a whole number from 1 to 9.")
+    elif token in ("|", "||"):
+        raise InputError("Put participant effects in brackets, as in (1 | participant).")
+    elif re.fullmatch(expressions.NUMBER, token):
+        if token not in ("0", "1") or depth or before not in ("+", "-"):
+            raise InputError(
+                f"The number {token} cannot stand there. Add 0 or 1 for the intercept, "
+                "offset(...) for a constant, and I(...) for arithmetic."
+            )
+    elif token not in ("+", "-", "*", ":", "/", "^", "**", "(", ")"):
+        raise InputError(
+            f"'{token}' cannot stand there. Join terms with + : * / or ^, put unusual column "
+            "names in `backticks`, and put arithmetic and comparisons inside I()."
+        )
+
+
+def _close(tokens: list[str], start: int) -> int:
+    """The position after the bracket that closes the one at `start`."""
+    depth = 0
+    for position in range(start, len(tokens)):
+        depth += (tokens[position] == "(") - (tokens[position] == ")")
+        if depth == 0:
+            return position + 1
+    raise InputError("A bracket is never closed.")
+
+
+def _find_bar(tokens: list[str], start: int) -> int | None:
+    position, end = start + 1, _close(tokens, start)
+    while position < end:
+        if tokens[position] in ("|", "||"):
+            return position
+        position = _close(tokens, position) if tokens[position] == "(" else position + 1
+    return None
+
+
+def _read_bar(left: list[str], right: list[str]) -> Formula:
+    if (group := expressions.spell(right)) != "participant":
+        raise InputError(
+            f"Only 'participant' may follow a bar, not '{group}'. To let participants differ "
+            "from session to session, write (session | participant)."
+        )
+    inner = _parse(left)
+    if inner.bars or inner.offsets or not inner.terms:
+        raise InputError("Before a bar there must be at least one term, and no offset or bar.")
+    return inner
+
+
+def _expand(plain: list[str], labels: list[str]) -> list[Term]:
+    if not plain:
+        raise InputError("Terms are missing. Write 1 for an intercept alone.")
+    parser, text = DefaultFormulaParser(), " ".join(plain)
+    if _most_terms(parser.get_ast(text)) > MAX_EXPANSION:
+        raise InputError(f"It expands to over {MAX_EXPANSION} terms. Use fewer interactions.")
+    terms = []
+    for term in parser.get_terms(text).root:
+        names = [factor.expr for factor in term.factors]
+        if "1" in names and len(names) > 1:
+            raise InputError("The intercept cannot be part of an interaction.")
+        positions = sorted(int(name[1:]) for name in names if name != "1")
+        terms.append(tuple(labels[position] for position in positions))
+    return sorted(terms, key=len)
+
+
+def _most_terms(node: Any) -> int:
+    if not hasattr(node, "operator"):
+        return 1
+    sizes, symbol = [_most_terms(each) for each in node.args], node.operator.symbol
+    if symbol in ("^", "**"):
+        return min(sizes[0] ** int(node.args[1].token), MAX_EXPANSION + 1)
+    product = sizes[0] * sizes[-1]
+    return {":": product, "*": product + sum(sizes)}.get(symbol, sum(sizes))

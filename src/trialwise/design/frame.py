@@ -1,0 +1,208 @@
+"""The factors of all formulas, fitted to the trials and evaluated on each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data import Trials
+from trialwise.design import codings, expressions
+from trialwise.design.expressions import Tree
+from trialwise.design.factors import MAX_COLUMNS, Factor, Part, fit_polynomials
+from trialwise.design.spans import varies
+from trialwise.model import InputError, Outcome, Response, Task, unknown
+
+MAX_DEGREE = 20
+
+
+class Frame:
+    """What R calls a model frame. Levels, means and SDs come from the answered trials.
+
+    Attributes:
+        values: For each factor, what `Factor.evaluate` gives on every row.
+        support: For each data column, the values that marginal means average over.
+    """
+
+    def __init__(
+        self,
+        trials: Trials,
+        trees: Mapping[str, Tree],
+        reference: Mapping[str, Any],
+        coding: Mapping[str, codings.Coding],
+    ) -> None:
+        self.trials, self.answered, self.sequence = trials, ~trials.missed, trials.sequence
+        if not self.answered.any():
+            raise InputError("Every trial is missed, so nothing can be estimated.")
+        self.participant = pd.Index(trials.participants).get_indexer(trials.table["participant"])
+        self.reference: dict[str, str] = {}
+        self.coding: dict[str, str | dict[str, float]] = {}
+        self.notes: list[str] = []
+        self._asked = reference, coding
+        self._data: dict[str, NDArray[Any]] = {}
+        self._present: dict[str, NDArray[np.bool_]] = {}
+        self.support: dict[str, list[Any]] = {}
+        for name in dict.fromkeys(x for y in trees.values() for x in expressions.columns_in(y)):
+            self._load(name)
+        self.factors = {label: self._fit(label, tree) for label, tree in trees.items()}
+        self.values = {label: self._evaluate(each) for label, each in self.factors.items()}
+        for option, asked in (("reference", reference), ("coding", coding)):
+            for name in asked:
+                if name not in self.coding:
+                    raise self._stray(option, name)
+
+    def distinct(self, labels: Iterable[str]) -> NDArray[np.intp]:
+        """One row of each kind within each sequence."""
+        keys = [self.sequence, self.answered, *(x for y in labels for x in self.values[y].T)]
+        return np.flatnonzero(~pd.DataFrame(dict(enumerate(keys))).duplicated().to_numpy())
+
+    def sample(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """What a mean or SD is taken over: participants if each has one value, else trials."""
+        values, groups = values[self.answered], self.participant[self.answered]
+        if varies(values, groups):
+            return values
+        return values[np.unique(groups, return_index=True)[1]]
+
+    def _load(self, name: str) -> None:
+        _refuse_leak(self.trials.task, name)
+        series = self.trials.predictor(name)
+        present = series.notna().to_numpy()
+        declared = getattr(self.trials.task.columns.get(name), "levels", None)
+        if declared is None and series.dtype.kind in "iuf":
+            values = series.to_numpy(dtype=float, na_value=np.nan)
+            seen = np.unique(values[self.answered])
+            self.support[name] = (
+                seen.tolist() if len(seen) <= 2 else [float(self.sample(values).mean())]
+            )
+        else:
+            index, found = pd.factorize(series)
+            names = np.array([expressions.level_name(each) for each in found], dtype=object)
+            used = set(names[np.unique(index[self.answered])])
+            # An empty cell stands in as any answered one; `_evaluate` then replaces it.
+            values = names[np.where(present, index, index[self.answered][0])]
+            order = map(expressions.level_name, declared or codings.natural_order(used))
+            self.support[name] = [level for level in order if level in used]
+        self._data[name], self._present[name] = values, present
+
+    def _raw(self, tree: Tree) -> NDArray[Any]:
+        return np.broadcast_to(expressions.evaluate(tree, self._data), len(self.trials))
+
+    def _numbers(self, label: str, tree: Tree) -> NDArray[np.float64]:
+        values = expressions.as_numbers(self._raw(tree))
+        if (bad := self.answered & ~np.isfinite(values)).any():
+            row, names = int(bad.argmax()), expressions.columns_in(tree)
+            place = f"{self.trials.locate(row, names[0])}: " if names else ""
+            raise InputError(
+                f"{place}'{label}' comes to {values[row]}. Correct the value or change the term."
+            )
+        return values
+
+    def _settle(self, label: str, tree: Tree) -> Tree:
+        """The tree with the means and SDs of `center` and `scale` written in."""
+        if tree[0] in ("column", "value"):
+            return tree
+        step, *branches = [tree[0], *(self._settle(label, each) for each in tree[1:])]
+        if step not in ("center", "scale"):
+            return [step, *branches]
+        sample = self.sample(self._numbers(label, branches[0]))
+        if np.ptp(sample) == 0:
+            raise InputError(f"What '{label}' is taken of never varies. Remove the term.")
+        centred = ["Sub", branches[0], ["value", float(sample.mean())]]
+        return (
+            ["Div", centred, ["value", float(sample.std(ddof=1))]] if step == "scale" else centred
+        )
+
+    def _fit(self, label: str, tree: Tree) -> Factor:
+        step, *branches = tree = self._settle(label, tree)
+        if step == "poly":
+            return self._fit_poly(label, *branches)
+        if step in ("C", "factor", "offset"):
+            tree = branches[0]
+        if step == "offset" or (step not in ("C", "factor") and self._raw(tree).dtype == float):
+            self._numbers(label, tree)
+            return Factor(label, tree, (Part(label, label),))
+        return self._fit_levels(label, tree)
+
+    def _fit_poly(self, label: str, tree: Tree, degree: Tree) -> Factor:
+        values = self._numbers(label, tree)[self.answered]
+        most = min(MAX_DEGREE, len(np.unique(values)) - 1)
+        if degree[0] != "value" or degree[1] not in range(1, most + 1):
+            raise InputError(f"In '{label}' the degree must be a whole number from 1 to {most}.")
+        parts = tuple(Part(label, f"{label}[{k + 1}]", k) for k in range(int(degree[1])))
+        return Factor(label, tree, parts, recurrence=fit_polynomials(values, len(parts)))
+
+    def _fit_levels(self, label: str, tree: Tree) -> Factor:
+        values = self._raw(tree)
+        if values.dtype == float:
+            self._numbers(label, tree)
+        name = tree[1] if tree[0] == "column" else label
+        if tree[0] == "column" and values.dtype == object:
+            levels = self.support[name]
+        else:
+            levels = codings.natural_order(set(expressions.as_text(values[self.answered])))
+        if len(levels) > MAX_COLUMNS:
+            raise InputError(
+                f"'{label}' has {len(levels)} levels, and a factor may have {MAX_COLUMNS}. If it "
+                "should hold numbers, look for text among them."
+            )
+        if values.dtype == float:
+            for column in expressions.columns_in(tree):
+                if self._data[column].dtype == float:
+                    self.support[column] = np.unique(self._data[column][self.answered]).tolist()
+        reference, coding = self._asked
+        factor, base, self.coding[name] = codings.code(
+            label, tree, levels, reference.get(name), coding.get(name, "treatment")
+        )
+        if base is not None:
+            self.reference[name] = base
+        if tree[0] == "column" and values.dtype == object:
+            self.support[name] = list(factor.levels)
+        return factor
+
+    def _evaluate(self, factor: Factor) -> NDArray[Any]:
+        """A missed trial without a usable value takes that of its nearest neighbour."""
+        with np.errstate(all="ignore"):
+            values = factor.evaluate(self._data, len(self.trials))
+        present = np.ones(len(values), dtype=bool)
+        for name in expressions.columns_in(factor.tree):
+            present &= self._present[name]
+        usable = present & (values[:, 0] >= 0 if factor.levels else np.isfinite(values).all(axis=1))
+        if (stray := present & ~usable).any():
+            self.notes.append(
+                f"On {stray.sum()} missed trials '{factor.label}' has a value that no answered "
+                "trial has, or no finite value. They take that of a neighbouring trial."
+            )
+        if usable.all():
+            return values
+        source = pd.Series(np.where(usable, np.arange(len(values)), np.nan))
+        for groups in (self.sequence, self.participant, np.zeros(len(values))):
+            source = source.groupby(groups).ffill().groupby(groups).bfill()
+        return values[source.to_numpy(dtype=int)]
+
+    def _stray(self, option: str, name: str) -> InputError:
+        if name in self._data:
+            return InputError(
+                f"A {option} is given for '{name}', which no formula uses as a factor. Write "
+                f"factor({name}) in the formula, or remove the {option}."
+            )
+        if not self.coding:
+            return InputError(
+                f"A {option} is given for '{name}', but no formula has a factor. Add '{name}' to "
+                f"a formula, or remove the {option}."
+            )
+        return unknown(f"factor in any formula for the {option} of", name, self.coding)
+
+
+def _refuse_leak(task: Task, name: str) -> None:
+    """Whatever follows a trial's first response may depend on it."""
+    before = takewhile(lambda each: not isinstance(task.columns[each], Response), task.columns)
+    if name in task.columns and (name not in before or isinstance(task.columns[name], Outcome)):
+        raise InputError(
+            f"A formula cannot use '{name}': it is not known before the trial's response, so it "
+            "would leak into the prediction of that response. Add a column that holds its value "
+            "on the trial before, and use that."
+        )

@@ -1,0 +1,215 @@
+"""The prior of every group-level quantity of a design: defaults, and what replaces them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from trialwise.design.contrasts import Terms
+from trialwise.design.design import Coefficient, Design, Effect
+from trialwise.design.prior import Prior
+from trialwise.design.spans import Floats
+from trialwise.model import InputError, unknown
+
+
+class PriorDraws(NamedTuple):
+    """(count, F) coefficients, (count, Q) SDs and (count, Q, Q) correlation matrices."""
+
+    coefficients: Floats
+    sds: Floats
+    correlations: Floats
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Made by `resolve_priors`.
+
+    Attributes:
+        correlation: The LKJ prior of each block of correlated effects.
+        rows: The parameter, term and source of each coefficient's prior, each SD's, and, if any
+            effects are correlated, the correlations'.
+        blocks, ordered: The start and end of each block of effects, and of each set of cutpoints.
+    """
+
+    coefficients: tuple[Prior, ...]
+    sds: tuple[Prior, ...]
+    correlation: Prior
+    rows: tuple[tuple[str, ...], ...]
+    blocks: tuple[tuple[int, ...], ...]
+    ordered: tuple[tuple[int, ...], ...]
+
+    def table(self) -> pd.DataFrame:
+        """The columns `parameter`, `term`, `prior`, and `source`: "default" or "user"."""
+        table = pd.DataFrame(list(self.rows), columns=["parameter", "term", "source"])
+        priors = (*self.coefficients, *self.sds, self.correlation)[: len(table)]
+        table.insert(2, "prior", [str(each) for each in priors])
+        return table
+
+    def __str__(self) -> str:
+        return str(self.table().to_string(index=False))
+
+    def draw(self, count: int, seed: int) -> PriorDraws:
+        """Independent draws from the priors."""
+        if count < 1:
+            raise InputError(f"The number of draws must be at least 1, not {count}.")
+        scalars = (*self.coefficients, *self.sds)
+        for prior, (parameter, term, _) in zip(scalars, self.rows, strict=False):
+            if prior.family == "flat":
+                raise InputError(
+                    f"Nothing can be drawn from the flat prior on {parameter}.{term}. Give it a "
+                    "proper one, such as normal(0, 1)."
+                )
+        values = np.empty((count, len(scalars)))
+        correlations = np.tile(np.eye(len(self.sds)), (count, 1, 1))
+        with jax.enable_x64(True):
+            keys = iter(jax.random.split(jax.random.key(seed), len(scalars) + len(self.blocks)))
+            for index, prior in enumerate(scalars):
+                values[:, index] = prior.distribution().sample(next(keys), (count,))
+            for start, stop in self.blocks:
+                if stop - start > 1:
+                    roots = self.correlation.distribution(stop - start).sample(next(keys), (count,))
+                    correlations[:, start:stop, start:stop] = (
+                        np.asarray(roots) @ np.asarray(roots).mT
+                    )
+        # Sorting draws of one distribution is the same as conditioning on their order.
+        for start, stop in self.ordered:
+            values[:, start:stop].sort(axis=1)
+        split = len(self.coefficients)
+        return PriorDraws(values[:, :split], values[:, split:], correlations)
+
+    def to_record(self) -> dict[str, Any]:
+        """The priors in JSON types."""
+        scalars = {"coefficients": self.coefficients, "sds": self.sds}
+        record: dict[str, Any] = {
+            name: [[each.family, list(each.arguments)] for each in priors]
+            for name, priors in (scalars | {"correlation": (self.correlation,)}).items()
+        }
+        return record | {
+            name: [list(each) for each in getattr(self, name)]
+            for name in ("rows", "blocks", "ordered")
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Priors:
+        coefficients, sds, (correlation,) = (
+            tuple(Prior(*each) for each in record[name])
+            for name in ("coefficients", "sds", "correlation")
+        )
+        rest = (tuple(map(tuple, record[name])) for name in ("rows", "blocks", "ordered"))
+        return cls(coefficients, sds, correlation, *rest)
+
+
+class _Selector(NamedTuple):
+    """What a key of `priors` means: a class, or the sorted parts of a term or column."""
+
+    parameter: str | None
+    kind: str
+    parts: tuple[str, ...] = ()
+
+
+def resolve_priors(design: Design, priors: Mapping[str, str | Prior] | None = None) -> Priors:
+    """Give every quantity its default prior, or that of the most specific key that selects it.
+
+    From least to most specific, the keys are a class (`coefficients`, `sd`, `cor`), a term
+    (`post:drug`, `sd(drug)`) and a column (`Intercept`, `post:drug[Ami]`). At each of these steps
+    `parameter.key` wins over the key alone. Cutpoints are selected by their parameter's name.
+    """
+    parameters = design.layout.model.parameters()
+    members: list[Coefficient | Effect] = [*design.coefficients, *design.effects]
+    options = [_selectors(each) for each in members]
+    options += [{_Selector(None, "cor"): "cor"}] if design.pairs else []
+    given = _read(priors or {}, options, list(parameters))
+    resolved, rows = [], []
+    for each, selectors, (_, term) in zip(members, options, design.quantities, strict=False):
+        spread = parameters[each.parameter].spread * each.scale
+        key, prior = next((given[x] for x in selectors if x in given), (None, None))
+        if isinstance(each, Effect):
+            prior = prior.halved() if prior else Prior("half_normal", (spread,))
+            if prior.support != (0, math.inf):
+                raise InputError(
+                    f"The prior {prior} of '{key}' does not suit an SD, which is any positive "
+                    "number. Use half_normal, half_cauchy, half_student_t, exponential, gamma or "
+                    "lognormal."
+                )
+        else:
+            prior = prior or Prior("normal", (each.centre, spread))
+            if prior.support != (-math.inf, math.inf):
+                raise InputError(
+                    f"The prior {prior} of '{key}' does not suit {each.label}, which is any real "
+                    "number on the link scale. Use normal, student_t or cauchy."
+                )
+        resolved.append(prior)
+        rows.append((each.parameter, term, "default" if key is None else "user"))
+    key, correlation = given.get(_Selector(None, "cor"), (None, Prior("lkj", (2,))))
+    if correlation.family != "lkj":
+        raise InputError(f"The prior of 'cor' must be lkj(eta), not {correlation}.")
+    rows += [("all", "cor", "default" if key is None else "user")] if design.pairs else []
+    starts = {each.parameter: k for k, each in reversed(list(enumerate(design.coefficients)))}
+    return Priors(
+        tuple(resolved[: len(design.coefficients)]),
+        tuple(resolved[len(design.coefficients) :]),
+        correlation,
+        tuple(rows),
+        tuple((block.start, block.stop) for block in design.blocks),
+        tuple(
+            (starts[name], starts[name] + each.size)
+            for name, each in parameters.items()
+            if each.link == "ordered"
+        ),
+    )
+
+
+def _selectors(member: Coefficient | Effect) -> dict[_Selector, str]:
+    """All that select a coefficient or an effect's SD, most specific first, and their keys."""
+    if member.column is None:
+        return {_Selector(member.parameter, "cutpoints"): member.parameter}
+    kind = "sd" if isinstance(member, Effect) else "coefficients"
+    labels = [part.label for part in member.column.parts] or ["Intercept"]
+    steps = [labels, member.column.term or labels]
+    steps += [[]] if kind == "sd" or member.column.parts else []
+    found = {}
+    for parts in steps:
+        key = ":".join(parts)
+        key = kind if not parts else f"sd({key})" if kind == "sd" else key
+        for parameter in (member.parameter, None):
+            selector = _Selector(parameter, kind, tuple(sorted(parts)))
+            found[selector] = f"{parameter}.{key}" if parameter else key
+    return found
+
+
+def _read(
+    priors: Mapping[str, str | Prior], options: list[dict[_Selector, str]], parameters: list[str]
+) -> dict[_Selector, tuple[str, Prior]]:
+    known = {selector: key for each in options for selector, key in each.items()}
+    terms = Terms((), (label for selector in known for label in selector.parts))
+    given: dict[_Selector, tuple[str, Prior]] = {}
+    for key, text in priors.items():
+        readings = _readings(str(key).strip(), parameters, terms)
+        selector = next((each for each in readings if each in known), None)
+        if selector is None:
+            order = sorted(known, key=lambda each: (each.parameter or "", each.kind))
+            raise unknown("prior to set for", str(key), dict.fromkeys(known[x] for x in order))
+        if selector in given:
+            raise InputError(f"'{given[selector][0]}' and '{key}' set the same prior. Remove one.")
+        given[selector] = key, Prior.parse(text)
+    return given
+
+
+def _readings(key: str, parameters: list[str], terms: Terms) -> list[_Selector]:
+    """What a key could mean. A data column's name may itself hold a dot."""
+    found = [_Selector(key, "cutpoints")]
+    head, _, tail = key.partition(".")
+    for parameter, rest in [(head, tail)] * (head in parameters) + [(None, key)]:
+        found.append(_Selector(parameter, rest))
+        inner = re.fullmatch(r"sd\s*\((.*)\)", rest)
+        kind, text = ("sd", inner[1].strip()) if inner else ("coefficients", rest)
+        if (term := terms.match(text)) and term[2] == len(text):
+            found.append(_Selector(parameter, kind, term[1]))
+    return found

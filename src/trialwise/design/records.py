@@ -1,0 +1,93 @@
+"""A design in JSON types, so that a stored fit never depends on how formulas are read later."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trialwise.data import Trials
+from trialwise.design.factors import Column, Factor, Part
+from trialwise.model import Input, InputError, Layout, Model
+
+if TYPE_CHECKING:
+    from trialwise.design.design import Design
+
+_ARRAYS = ("fixed", "random", "offset")
+_PLAIN = ("formulas", "reference", "coding", "support")
+
+
+def write(design: Design) -> dict[str, Any]:
+    record = {name: getattr(design, name) for name in (*_PLAIN, "notes", "offsets")}
+    record["inputs"] = [asdict(each) for each in design.layout.inputs]
+    record["factors"] = [asdict(each) for each in design.factors.values()]
+    for name in ("coefficients", "effects"):
+        record[name] = [asdict(each) for each in getattr(design, name)]
+    record = _lists(record)
+    for name in _ARRAYS:
+        # Mostly zeros, since each coefficient belongs to one parameter.
+        array = getattr(design, name)
+        where = np.flatnonzero(array)
+        record[name] = {
+            "shape": list(array.shape),
+            "where": where.tolist(),
+            "values": array.flat[where].tolist(),
+        }
+    record["participant"] = design.participant.tolist()
+    record["predictors"] = {name: values.tolist() for name, values in design.predictors.items()}
+    return record
+
+
+def read(record: Mapping[str, Any], model: type[Model], trials: Trials) -> dict[str, Any]:
+    """The fields of a design, apart from its coefficients and effects."""
+    layout = Layout(model, tuple(Input(**each) for each in record["inputs"]))
+    stored = list(dict.fromkeys(each.parameter for each in layout.inputs))
+    if stored != list(model.parameters()):
+        raise InputError(
+            f"The stored design has the parameters {', '.join(stored)}, but the model has "
+            f"{', '.join(model.parameters())}. Use the model that was fitted."
+        )
+    people = {name: index for index, name in enumerate(trials.participants)}
+    if [people[name] for name in trials.sequences["participant"]] != record["participant"] or any(
+        len(values) != len(trials) for values in record["predictors"].values()
+    ):
+        raise InputError("The stored design is for other trials. Use those that were fitted.")
+    fields = {name: _lists(record[name]) for name in _PLAIN}
+    for name in _ARRAYS:
+        fields[name] = np.zeros(record[name]["shape"])
+        fields[name].flat[record[name]["where"]] = record[name]["values"]
+    return fields | {
+        "layout": layout,
+        "participant": np.array(record["participant"], dtype=np.intp),
+        "predictors": {name: np.array(values) for name, values in record["predictors"].items()},
+        "notes": tuple(record["notes"]),
+        "offsets": {name: tuple(labels) for name, labels in record["offsets"].items()},
+        "factors": {each["label"]: _factor(each) for each in record["factors"]},
+    }
+
+
+def term(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a coefficient or an effect."""
+    return {**record, "column": record["column"] and Column(_parts(record["column"]["parts"]))}
+
+
+def _factor(record: Mapping[str, Any]) -> Factor:
+    recurrence = tuple((shift, norm) for shift, norm in record["recurrence"])
+    coded, levels = _parts(record["coded"]), tuple(record["levels"])
+    return Factor(record["label"], record["tree"], coded, levels, record["numeric"], recurrence)
+
+
+def _parts(records: Sequence[Any]) -> tuple[Part, ...]:
+    return tuple(
+        Part(factor, label, values if isinstance(values, int) else tuple(values))
+        for factor, label, values in records
+    )
+
+
+def _lists(value: Any) -> Any:
+    """A deep copy with lists for tuples."""
+    if isinstance(value, dict):
+        return {key: _lists(each) for key, each in value.items()}
+    return [_lists(each) for each in value] if isinstance(value, list | tuple) else value
