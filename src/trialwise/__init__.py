@@ -1,5 +1,7 @@
 """Model trial-by-trial behaviour in drug, genotype and patient studies."""
 
+from trialwise.data import Trials, read
+from trialwise.forward import log_likelihood, simulate, trajectories
 from trialwise.model import (
     BLANK,
     Bernoulli,
@@ -47,5 +49,10 @@ __all__ = [
     "Task",
     "Tied",
     "Trial",
+    "Trials",
     "Unit",
+    "log_likelihood",
+    "read",
+    "simulate",
+    "trajectories",
 ]

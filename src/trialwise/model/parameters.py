@@ -30,6 +30,7 @@ class Parameter:
         bounds: The natural range that ML and MAP search.
         shared: One value for everybody, unless a formula names the parameter.
         size: The number of values; more than one only for cutpoints.
+        span: For cutpoints, plausible values of the first and the last.
     """
 
     lower: float
@@ -41,6 +42,7 @@ class Parameter:
     symbol: str = ""
     shared: bool = False
     size: int = 1
+    span: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         low, high = self.bounds
@@ -63,6 +65,11 @@ class Parameter:
     def __get__(self, instance: object, owner: type) -> Any:
         # A running model holds its values as instance attributes, which take precedence.
         return self
+
+    @property
+    def typical_values(self) -> NDArray[np.float64]:
+        """Where simulations and searches begin: `size` natural values."""
+        return np.linspace(*self.span, self.size) if self.span else np.array([self.typical])
 
     def to_natural(self, linked: Any) -> Any:
         """The inverse link, in JAX for JAX arrays and in NumPy for anything else.
@@ -177,11 +184,20 @@ class Unit(Interval):
 class Cutpoints(Parameter):
     """Increasing thresholds of an ordinal response, shared by all participants."""
 
-    def __init__(self, size: int, *, symbol: str = "", spread: float = 5.0) -> None:
-        if size < 1:
-            raise InputError("An ordinal response needs at least one cutpoint.")
-        bounds = (-10 * spread, 10 * spread)
-        super().__init__(-math.inf, math.inf, "ordered", 0.0, spread, bounds, symbol, True, size)
+    def __init__(
+        self,
+        size: int,
+        *,
+        symbol: str = "",
+        span: tuple[float, float] = (-2.0, 2.0),
+        spread: float = 5.0,
+    ) -> None:
+        if size < 1 or not span[0] < span[1]:
+            raise InputError("Cutpoints need a size of at least 1 and an increasing span.")
+        bounds = (span[0] - 10 * spread, span[1] + 10 * spread)
+        super().__init__(
+            -math.inf, math.inf, "ordered", 0.0, spread, bounds, symbol, True, size, span
+        )
 
 
 @dataclass(frozen=True)

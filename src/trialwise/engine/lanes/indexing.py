@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from trialwise.engine.lanes.graph import Node, select
 
-Nodes = NDArray[np.object_]
+#: An array of `Node`.
+Nodes = NDArray[Any]
 Window = tuple[slice, ...]
 
 

@@ -1,0 +1,73 @@
+"""Parameter values that a user states, matched to sequences."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data.cells import as_text
+from trialwise.model import InputError, Layout, Model, unknown
+
+#: One value for everybody, or a table with keys and a column for each parameter.
+Stated = Mapping[str, Any] | pd.DataFrame
+
+
+def labels(model: type[Model], name: str) -> list[str]:
+    """The columns that hold a parameter in a table: its name, or `cutpoints[1]` and so on."""
+    return [each.label for each in Layout.plain(model).inputs if each.parameter == name]
+
+
+def keys_as_text(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """The table with its keys written as `Trials` writes them."""
+    return table.assign(
+        **{key: table[key].map(as_text).astype(str) for key in keys if key in table}
+    )
+
+
+def for_everybody(model: type[Model], values: Mapping[str, Any]) -> dict[str, float]:
+    """The values by column."""
+    columns = {}
+    for name, value in values.items():
+        if name not in model.parameters():
+            raise unknown(f"free parameter of {model.__name__} named", name, model.parameters())
+        parameter = model.parameters()[name]
+        parameter.check(name, value)
+        if np.size(value) != parameter.size:
+            raise InputError(
+                f"{name} takes one value here. For one each, give a data frame with a column "
+                f"'participant' and a column '{name}'."
+            )
+        columns.update(zip(labels(model, name), np.ravel(value).astype(float), strict=True))
+    return columns
+
+
+def natural_inputs(model: type[Model], table: pd.DataFrame) -> NDArray[np.float64]:
+    """A table's parameter columns as inputs of `Layout.plain`, checked against their ranges."""
+    for name, parameter in model.parameters().items():
+        if missing := [label for label in labels(model, name) if label not in table]:
+            raise InputError(f"{model.__name__} needs a value for {', '.join(missing)}.")
+        parameter.check(name, table[labels(model, name)].to_numpy())
+    return table[[each.label for each in Layout.plain(model).inputs]].to_numpy(dtype=float)
+
+
+def match(model: type[Model], sequences: pd.DataFrame, stated: Stated) -> NDArray[np.float64]:
+    """Natural inputs for each row of `sequences`, joined by whichever keys the table has."""
+    if not isinstance(stated, pd.DataFrame):
+        return natural_inputs(model, sequences.assign(**for_everybody(model, stated)))
+    keys = [key for key in sequences if key in stated]
+    if "participant" not in keys:
+        raise InputError("A table of parameter values needs a column 'participant'.")
+    table = keys_as_text(stated, keys)
+    if (twice := table.duplicated(keys)).any():
+        raise InputError(
+            f"The parameter values have two rows for {table[keys][twice].iloc[0].to_dict()}. "
+            f"Keep one, or tell them apart by {' and '.join(sequences.columns)}."
+        )
+    joined = sequences.merge(table, how="left", on=keys, indicator=True)
+    if (absent := joined["_merge"] == "left_only").any():
+        raise InputError(
+            f"The parameter values have no row for {joined[keys][absent].iloc[0].to_dict()}."
+        )
+    return natural_inputs(model, joined)
