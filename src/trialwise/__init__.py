@@ -1,7 +1,13 @@
 """Model trial-by-trial behaviour in drug, genotype and patient studies."""
 
 from trialwise.data import Trials, read
+from trialwise.engine import SlowModelWarning
 from trialwise.forward import log_likelihood, simulate, trajectories
+from trialwise.inference.fit import Fit
+from trialwise.inference.fitting import fit
+from trialwise.inference.specification import Specification, specify
+from trialwise.inference.status import ConvergenceWarning
+from trialwise.loading import load
 from trialwise.model import (
     BLANK,
     Bernoulli,
@@ -31,8 +37,10 @@ __all__ = [
     "BLANK",
     "Bernoulli",
     "Categorical",
+    "ConvergenceWarning",
     "Cutpoints",
     "Distribution",
+    "Fit",
     "Gaussian",
     "Hidden",
     "InputError",
@@ -44,15 +52,20 @@ __all__ = [
     "Problem",
     "Real",
     "Response",
+    "SlowModelWarning",
     "Softmax",
+    "Specification",
     "Stimulus",
     "Task",
     "Tied",
     "Trial",
     "Trials",
     "Unit",
+    "fit",
+    "load",
     "log_likelihood",
     "read",
     "simulate",
+    "specify",
     "trajectories",
 ]

@@ -1,0 +1,1 @@
+"""Methods of fitting, and the `Fit` that they return."""

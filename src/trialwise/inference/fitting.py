@@ -1,0 +1,64 @@
+"""The one entry to every method of fitting."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from trialwise.data import Trials
+from trialwise.engine import Engine
+from trialwise.inference.fit import Fit
+from trialwise.inference.hierarchical import HierarchicalFit
+from trialwise.inference.job import Job, Method, count_cores, whole_number
+from trialwise.inference.progress import show_progress
+from trialwise.inference.specification import check_and_design
+from trialwise.inference.status import ConvergenceWarning
+from trialwise.model import Model, unknown
+
+#: By name, each method and the kind of fit that it returns.
+METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {}
+
+
+def fit(
+    model: type[Model],
+    trials: Trials,
+    formulas: str | Sequence[str] = (),
+    *,
+    method: str | Method = "nuts",
+    reference: Mapping[str, str] | None = None,
+    coding: Mapping[str, Any] | None = None,
+    priors: Mapping[str, str] | None = None,
+    seed: int = 1,
+    backend: str = "auto",
+    device: str = "cpu",
+    cores: int | None = None,
+    progress: bool = True,
+) -> Fit:
+    """Fit a model to trials.
+
+    Args:
+        formulas: "~ ..." for every parameter, "name ~ ..." for one. The default is
+            "~ 1 + (1 | participant)".
+        method: "nuts", "em", "map" or "ml"; or one with settings, such as `NUTS(chains=8)`.
+        reference: The reference level of factors: {"drug": "placebo"}.
+        coding: The contrast coding of factors: {"genotype": "sum"}.
+        priors: Replacements for default priors: {"drug": "normal(0, 1.5)"}.
+        backend, device: Where the model runs: "auto", "lanes" or "xla"; "cpu" or "gpu".
+        cores: How many to use; all by default. The result does not depend on it.
+    """
+    if isinstance(method, str):
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        method = METHODS[method][0]()
+    seed = whole_number("The seed", seed, least=0, most=2**63 - 1)
+    engine, cores = Engine(backend, device), count_cores(cores)
+    specification = check_and_design(model, trials, formulas, reference, coding)
+    # Our matrices are small, and BLAS's own threads would spin on the cores that we are using.
+    with show_progress(progress) as report, threadpool_limits(1, "blas"):
+        result = method.run(Job(specification, priors or {}, seed, engine, cores, report))
+    settings = {**asdict(method), "seed": seed, "device": device, **result.settings}  # type: ignore[call-overload]
+    if not result.converged:
+        warnings.warn(str(result.status), ConvergenceWarning, stacklevel=2)
+    return replace(result, settings=settings)

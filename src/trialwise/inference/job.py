@@ -1,0 +1,46 @@
+"""What every method of fitting is given, and what it must provide."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Protocol
+
+from trialwise.engine import Engine
+from trialwise.inference.fit import Fit
+from trialwise.inference.progress import Report
+from trialwise.inference.specification import Specification
+from trialwise.model import InputError
+
+
+@dataclass(frozen=True)
+class Job:
+    """`specification` has no priors yet: what `priors` mean is up to the method."""
+
+    specification: Specification
+    priors: Mapping[str, str]
+    seed: int
+    engine: Engine
+    #: How many threads may work at once. No result depends on it.
+    cores: int
+    report: Report
+
+
+class Method(Protocol):
+    """A frozen dataclass of settings, which are stored with the fit."""
+
+    def run(self, job: Job) -> Fit: ...
+
+
+def count_cores(cores: int | None) -> int:
+    """The number asked for, or else all that this process may use."""
+    if cores is not None:
+        return whole_number("cores", cores, least=1)
+    usable = getattr(os, "sched_getaffinity", None)
+    return len(usable(0)) if usable else os.cpu_count() or 1
+
+
+def whole_number(name: str, value: Any, least: int, most: int = 10**9) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)

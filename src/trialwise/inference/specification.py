@@ -1,0 +1,138 @@
+"""Everything that a fit depends on, checked and open to inspection before any fitting."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from trialwise.data import Trials
+from trialwise.design import Design, Priors, build_design, resolve_priors
+from trialwise.engine import Batch, Engine, Likelihood, Rules, Simulator
+from trialwise.forward import generator, schedules_like, to_sequences, trials_like
+from trialwise.model import InputError, Layout, Model, Tied
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Specification:
+    """A model, its data, its design and, for hierarchical methods, its priors."""
+
+    trials: Trials
+    design: Design
+    priors: Priors | None = None
+
+    @property
+    def model(self) -> type[Model]:
+        return self.design.layout.model
+
+    def with_priors(self, priors: Mapping[str, str] | None) -> Specification:
+        return replace(self, priors=resolve_priors(self.design, priors))
+
+    def batch(self, engine: Engine, layout: Layout | None = None) -> Batch:
+        """The compiled likelihood of the trials, for the design's layout unless given another."""
+        likelihood = Likelihood(layout or self.design.layout, self.trials.task, engine)
+        sequences = to_sequences(self.trials, likelihood.rules.read, self.design.predictors)
+        return likelihood.over(sequences)
+
+    def parameter_table(self) -> pd.DataFrame:
+        """Each parameter's `symbol`, `link` and `formula`, or the value it is fixed or tied to."""
+        rows = [
+            (name, parameter.symbol, parameter.link, self.design.formulas.get(name, "shared"))
+            for name, parameter in self.model.parameters().items()
+        ]
+        rows += [
+            (name, "", "", f"tied to {to.to}" if isinstance(to, Tied) else f"fixed at {to}")
+            for name, to in self.model.constraints().items()
+        ]
+        return pd.DataFrame(rows, columns=["parameter", "symbol", "link", "formula"])
+
+    def natural(self, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Inputs (last axis) with each parameter's level on its natural scale; slopes stay."""
+        parameters, result = self.model.parameters(), inputs.copy()
+        for index, each in enumerate(self.design.layout.inputs):
+            if each.predictor is None:
+                result[..., index] = parameters[each.parameter].to_natural(inputs[..., index])
+        return result
+
+    def prior_draws(self, draws: int = 100, *, seed: int) -> pd.DataFrame:
+        """Natural parameter values that the priors imply: a row for each draw and sequence."""
+        inputs = self.natural(self._draw_inputs(draws, seed))
+        table = pd.DataFrame({"draw": range(1, draws + 1)}).merge(
+            self.trials.sequences, how="cross"
+        )
+        labels = [each.label for each in self.design.layout.inputs]
+        return table.join(pd.DataFrame(inputs.reshape(len(table), -1), columns=labels))
+
+    def prior_predictive(self, draws: int = 20, *, seed: int) -> list[Trials]:
+        """Studies like this one, simulated from the `prior_draws` of the same seed."""
+        simulator = Simulator(self.design.layout, self.trials.task)
+        random = generator(seed).spawn(1)[0]
+        return [
+            trials_like(
+                self.trials,
+                simulator(schedules_like(self.trials, random, self.design.predictors), x, random),
+            )
+            for x in self._draw_inputs(draws, seed)
+        ]
+
+    def _draw_inputs(self, draws: int, seed: int) -> NDArray[np.float64]:
+        if self.priors is None:
+            raise InputError("This fit has no hierarchical priors to draw from; use `specify`.")
+        random = generator(seed)
+        coefficients, sds, correlations = self.priors.draw(draws, seed)
+        noise = random.standard_normal((draws, len(self.trials.participants), sds.shape[1]))
+        effects = noise @ np.linalg.cholesky(correlations).mT * sds[:, None]
+        return self.design.inputs(coefficients, effects)
+
+    def __repr__(self) -> str:
+        trials, design = self.trials, self.design
+        counts = trials.summary()
+        lines = [
+            f"Model {self.model.__name__} on {'simulated ' * trials.simulated}{trials.task.name} "
+            f"data: {counts['participants']:,} participants, {counts['sequences']:,} sequences, "
+            f"{counts['trials']:,} trials ({counts['missed']:,} missed)",
+            self.parameter_table().to_string(index=False),
+            *(
+                f"{name}: coding {design.coding.get(name)}, reference {design.reference.get(name)}"
+                for name in {**design.coding, **design.reference}
+            ),
+            *design.notes,
+        ]
+        return "\n".join(
+            lines + (["", "Priors (link scale)", str(self.priors)] if self.priors else [])
+        )
+
+
+def specify(
+    model: type[Model],
+    trials: Trials,
+    formulas: str | Sequence[str] = (),
+    *,
+    reference: Mapping[str, str] | None = None,
+    coding: Mapping[str, Any] | None = None,
+    priors: Mapping[str, str] | None = None,
+) -> Specification:
+    """Check a hierarchical analysis without fitting it. The arguments are those of `fit`."""
+    return check_and_design(model, trials, formulas, reference, coding).with_priors(priors)
+
+
+def check_and_design(
+    model: type[Model],
+    trials: Trials,
+    formulas: str | Sequence[str],
+    reference: Mapping[str, str] | None,
+    coding: Mapping[str, Any] | None,
+) -> Specification:
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        raise InputError(f"The model must be a subclass of trialwise.Model, not {model!r}.")
+    if not isinstance(trials, Trials):
+        raise InputError("The data must be Trials: pass the file or data frame to `read` first.")
+    if not model.parameters():
+        raise InputError(f"{model.__name__} has no free parameter to fit; use `log_likelihood`.")
+    trials.require(Rules(Layout.plain(model), trials.task).read)
+    design = build_design(model, trials, formulas, reference=reference, coding=coding)
+    return Specification(trials, design)

@@ -1,0 +1,36 @@
+"""Whether a fit can be trusted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit did not converge, so its numbers are not results."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """
+    Attributes:
+        problems: Why the fit is not a result, each with advice. Empty if it converged.
+        notes: What a reader should know even so.
+        measures: The method's diagnostics by name, in words fit for a report.
+    """
+
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    measures: Mapping[str, float | int | str] = field(default_factory=dict)
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def mark(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Tables get copied and sent on alone, so each row of an unconverged fit says so."""
+        return table if self.converged else table.assign(warning="NOT CONVERGED")
+
+    def __str__(self) -> str:
+        verdict = "Converged." if self.converged else "NOT CONVERGED: do not report these numbers."
+        return "\n".join([verdict, *(f"- {line}" for line in (*self.problems, *self.notes))])

@@ -1,0 +1,102 @@
+"""A fitted model's recorded quantities on every trial, with their uncertainty."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from trialwise.engine import Replay, Rules, Sequences
+from trialwise.forward import by_element, to_sequences
+from trialwise.inference.specification import Specification
+from trialwise.inference.summaries import Floats, intervals, p_direction
+from trialwise.model import InputError, Layout, unknown
+
+_MOST_NUMBERS_HELD = 20_000_000
+
+Statistic = Callable[[pd.DataFrame], float | Mapping[Any, float] | pd.Series]
+
+
+class InputDraws(NamedTuple):
+    layout: Layout
+    #: Draw × sequence × input.
+    draws: Floats
+    #: Sequence × input, if the method has a point estimate to report in place of the median.
+    point: Floats | None = None
+
+
+def summarise(
+    specification: Specification, inputs: InputDraws, quantities: Sequence[str] | None
+) -> pd.DataFrame:
+    trials = specification.trials
+    shapes = {"log_likelihood": (), **Rules(inputs.layout, trials.task).recorded}
+    names = list(quantities or list(shapes)[1:] or shapes)
+    for name in names:
+        if name not in shapes:
+            raise unknown(f"quantity recorded by {inputs.layout.model.__name__} as", name, shapes)
+    each_row = len(inputs.draws) * sum(math.prod(shapes[name]) for name in names)
+    rows = trials.table[[*trials.task.keys, "trial"]].join(trials.origins[["file", "row"]])
+    tables = []
+    for chosen in _chunks(trials.lengths, _MOST_NUMBERS_HELD // each_row):
+        kept = chosen[trials.sequence]
+        replay = _replay(specification, inputs.layout, kept)
+
+        def run(values: Floats, replay: Replay = replay, chosen: Any = chosen) -> dict[str, Floats]:
+            found = replay(values[chosen])
+            return by_element({name: found[name].copy() for name in names})
+
+        draws = [run(values) for values in inputs.draws]
+        point = None if inputs.point is None else run(inputs.point)
+        for label in draws[0]:
+            summary = intervals(np.stack([draw[label] for draw in draws]))
+            if point:
+                summary["estimate"] = point[label]
+            tables.append(
+                rows[kept].assign(quantity=label).join(summary.set_axis(rows.index[kept]))
+            )
+    return pd.concat(tables).sort_index(kind="stable", ignore_index=True)
+
+
+def contrast(
+    specification: Specification, inputs: InputDraws, statistic: Statistic
+) -> pd.DataFrame:
+    table = specification.trials.table
+    replay = _replay(specification, inputs.layout, np.ones(len(table), bool))
+    if both := [name for name in replay.shapes if name in table]:
+        # The data's own column stays within reach, under another name.
+        table = table.rename(columns={name: f"{name} (data)" for name in both})
+
+    def evaluate(values: Floats) -> pd.Series:
+        result = statistic(table.assign(**by_element(replay(values))))
+        if np.ndim(result) and not isinstance(result, pd.Series):
+            raise InputError("The function must return a number, or a dict or Series of numbers.")
+        return pd.Series(
+            result if isinstance(result, Mapping | pd.Series) else {"contrast": result}
+        )
+
+    draws = pd.DataFrame([evaluate(values) for values in inputs.draws], dtype=float)
+    summary = intervals(draws.to_numpy()).assign(p_direction=p_direction(draws.to_numpy()))
+    if inputs.point is not None:
+        summary["estimate"] = evaluate(inputs.point)[draws.columns].to_numpy()
+    summary.insert(0, "term", list(draws.columns))
+    return summary
+
+
+def _replay(specification: Specification, layout: Layout, rows: Any) -> Replay:
+    trials = specification.trials
+    predictors = specification.design.predictors
+    whole = to_sequences(trials, Rules(layout, trials.task).read, predictors)
+    part = Sequences(
+        {name: codes[rows] for name, codes in whole.columns.items()},
+        trials.lengths[np.unique(trials.sequence[rows])],
+        trials.missed[rows],
+        {name: values[rows] for name, values in predictors.items()},
+    )
+    return Replay(layout, trials.task, part)
+
+
+def _chunks(lengths: Any, most_rows: int) -> Iterator[Any]:
+    """Masks over the sequences, each covering about `most_rows` rows."""
+    chunk = (np.cumsum(lengths) - lengths) // max(most_rows, 1)
+    return (chunk == each for each in np.unique(chunk))
