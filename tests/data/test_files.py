@@ -25,6 +25,7 @@ FORMS = {
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "spaces": CLEAN.replace(",", "\u00a0 , "),
     "signs": CLEAN.replace("-", "−").replace(",10,", ",+10,"),
+    "full-width digits": CLEAN.replace("0.5", "０．５"),
     "headers": CLEAN.replace(HEADER, " Participant ,SESSION,Trial,Choice,Reward"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "row names": "," + CLEAN.rstrip().replace("\n", "\n9,"),

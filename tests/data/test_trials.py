@@ -74,6 +74,11 @@ def test_an_oddity_matters_only_in_a_predictor_on_an_answered_trial(cells, fragm
     assert (values.dtype == float) == (cells[0] in (1, "21"))
 
 
+def test_a_measurement_with_many_words_is_no_factor():
+    trials = with_column([*"123456", "(1)", "(2)", "(3)"])
+    refused(lambda: trials.predictor("X"), "row 6, column 'X' (and 2 more rows): '(1)'")
+
+
 def test_labels_that_look_like_numbers_stay_text():
     assert with_column(["007", "7"]).factor_levels("X") == ["007", "7"]
     assert with_column(["None", "10", "5"]).factor_levels("X") == ["5", "10", "None"]

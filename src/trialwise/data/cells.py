@@ -17,7 +17,8 @@ Value = TypeVar("Value")
 
 _NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.I | re.A)
 #: 1,234 and 1.234 are each a thousand times larger in some countries than in others.
-_EITHER = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_TO_ASCII = str.maketrans("−–－＋．０１２３４５６７８９", "---+.0123456789")
 #: Zero-padded, or longer than a float holds.
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")
 
@@ -42,9 +43,13 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\u200b", "").replace("\ufeff", "")).strip()
 
 
+def _plain(text: str) -> str:
+    return text if text.isascii() else text.translate(_TO_ASCII)
+
+
 def as_number(text: str) -> float:
     """The number that `text` spells, with a point or a comma as its decimal mark, or NaN."""
-    plain = text.replace("−", "-").replace("–", "-")
+    plain = _plain(text)
     return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else math.nan
 
 
@@ -89,7 +94,7 @@ def lookalikes(labels: Iterable[str]) -> tuple[str, str] | None:
 def shows_mark(distinct: Iterable[str], mark: str) -> bool:
     """Whether some number can only be using `mark` for its decimals."""
     return any(
-        mark in text and not _EITHER.fullmatch(text) and not math.isnan(as_number(text))
+        mark in text and not _EITHER.fullmatch(_plain(text)) and not math.isnan(as_number(text))
         for text in distinct
     )
 
@@ -113,7 +118,7 @@ class Cells:
         """Read the numbers. `commas_nearby` says if the rest of the file has decimal commas."""
         codes, distinct = pd.factorize(text)
         numbers = np.array([as_number(value) for value in distinct], dtype=float)
-        unclear = np.array([bool(_EITHER.fullmatch(value)) for value in distinct], dtype=bool)
+        unclear = np.array([bool(_EITHER.fullmatch(_plain(cell))) for cell in distinct], dtype=bool)
         if unclear.any():
             commas, points = shows_mark(distinct, ","), shows_mark(distinct, ".")
             with_comma = np.array(["," in value for value in distinct])

@@ -21,6 +21,8 @@ _NO_VALUE = re.compile(r"na|nan|#?n[/.]a\.?|<na>|null|[-–—.?]+|#[a-z/0]+[!?]
 _GROUPED = re.compile(r"[+\-−]?\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?")
 #: The share of numbers, among a column's cells or distinct values, at which a word is a stray.
 _NEARLY_ALL = 0.8
+#: More distinct numbers than this are a measurement, however many words are among them.
+_MOST_DOSES = 5
 
 GAP = "leaves an answered trial without a value. Fill it in, or leave those trials out."
 
@@ -70,10 +72,12 @@ def labels_or_numbers(
     if not words.any() and not cells.identifiers[answered].any():
         return numbers(pd.Series(cells.numbers, name=values.name), answered, refuse)
     distinct = pd.unique(text[answered])
-    if 1 - min(words.sum() / answered.sum(), len(set(text[words])) / len(distinct)) >= _NEARLY_ALL:
+    numerals = len(set(text[answered & ~words]))
+    share = max((~words[answered]).mean(), numerals / len(distinct))
+    if share >= _NEARLY_ALL or numerals > _MOST_DOSES:
         refuse(
             words,
-            "is not a number, though most of the column is. Correct it or, if these are groups, "
+            "is not a number, though much of the column is. Correct it or, if these are groups, "
             "put a letter in each label.",
         )
     if pair := lookalikes(distinct):
