@@ -58,7 +58,8 @@ def build_design(
     frame = Frame(trials, trees, reference or {}, coding or {})
     participant = frame.participant[np.unique(frame.sequence, return_index=True)[1]]
     predictors: dict[str, Floats] = {}
-    notes, made = list(frame.notes), {}
+    made: dict[str, _Piece] = {}
+    notes = list(frame.notes)
     for text, formula in parsed.items():
         names = [name for name in texts if texts[name] == text]
         try:
@@ -91,6 +92,7 @@ def build_design(
         factors=frame.factors,
         offsets={name: parsed[text].offsets for name, text in texts.items()},
         support=frame.support,
+        spellings=frame.spellings,
     )
 
 

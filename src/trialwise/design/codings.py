@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trialwise.design.expressions import NUMBER, Tree, level_name
+from trialwise.design.expressions import Tree, level_name
 from trialwise.design.factors import Factor, Part
 from trialwise.model import InputError, unknown
 
 Coding = str | Mapping[Any, float]
 SCHEMES = ("treatment", "sum", "centred", "helmert")
-
-
-def natural_order(levels: Iterable[str]) -> list[str]:
-    """Numbers by value; text whatever its case, with 'day2' before 'day10'."""
-    levels = sorted(levels)
-    if all(re.fullmatch(f"[-+]?{NUMBER}", level) for level in levels):
-        return sorted(levels, key=float)
-
-    def key(level: str) -> list[Any]:
-        pieces = re.split(r"([0-9]+)", level.casefold())
-        return [float(piece) if index % 2 else piece for index, piece in enumerate(pieces)]
-
-    return sorted(levels, key=key)
 
 
 def code(

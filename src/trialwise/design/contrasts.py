@@ -25,11 +25,14 @@ class Terms:
     """Finds terms in text by the labels of their parts, which may hold any character."""
 
     def __init__(self, parameters: Iterable[str], labels: Iterable[str]) -> None:
-        self._labels = sorted({*labels, "Intercept"}, key=lambda label: (-len(label), label))
-        # Spacing and backticks are free, but a label as it is printed always wins.
-        self._patterns = [(label, re.escape(label)) for label in self._labels] + [
-            (label, "`?" + _GAP.join(map(re.escape, "".join(label.split()))) + "`?")
-            for label in self._labels
+        known = sorted({*labels, "Intercept"})
+        # Spacing and backticks are free, but of equally long matches the exact one comes first.
+        forms = [re.escape(label) for label in known] + [
+            "`?" + _GAP.join(map(re.escape, "".join(label.split()))) + "`?" for label in known
+        ]
+        self._patterns = [
+            (label, re.compile(rf"{form}(?![\w.\[(`])"))
+            for label, form in zip(2 * known, forms, strict=True)
         ]
         self._parameters = list(parameters)
 
@@ -43,9 +46,9 @@ class Terms:
 
     def _parts(self, text: str, start: int) -> tuple[tuple[str, ...], int] | None:
         ends = [
-            (start + found.end(), label)
+            (found.end(), label)
             for label, pattern in self._patterns
-            if (found := re.match(rf"{pattern}(?![\w.\[(`])", text[start:]))
+            if (found := pattern.match(text, start))
         ]
         if not ends:
             return None

@@ -69,6 +69,7 @@ class Design:
         notes: Cautions to show with the specification.
         factors, offsets, support: What marginal means are evaluated from: the factors by label,
             each parameter's offsets, and the values of each data column to average over.
+        spellings: For each name in a formula, the data column that it means.
     """
 
     layout: Layout
@@ -86,6 +87,7 @@ class Design:
     factors: dict[str, Factor]
     offsets: dict[str, tuple[str, ...]]
     support: dict[str, list[Any]]
+    spellings: dict[str, str]
 
     def __repr__(self) -> str:
         return f"Design({self.formulas})"

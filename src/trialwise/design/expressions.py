@@ -132,6 +132,12 @@ def columns_in(tree: Tree) -> list[str]:
     return list(dict.fromkeys(name for branch in tree[1:] for name in columns_in(branch)))
 
 
+def rename(tree: Tree, names: Mapping[str, str]) -> Tree:
+    if tree[0] in ("column", "value"):
+        return ["column", names[tree[1]]] if tree[0] == "column" else tree
+    return [tree[0], *(rename(branch, names) for branch in tree[1:])]
+
+
 def evaluate(tree: Tree, data: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     """Floats, booleans or (as objects) text. `scale` and `center` must have been settled."""
     step = tree[0]
@@ -155,7 +161,7 @@ def as_numbers(values: NDArray[Any]) -> NDArray[np.float64]:
     except ValueError as error:
         raise InputError(
             f"A formula does arithmetic on text ({error}). Compare the column with a level, as in "
-            "I(drug == 'placebo'), or give its levels numbers with `coding`."
+            "I(drug == 'placebo')."
         ) from None
 
 

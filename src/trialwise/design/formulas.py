@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -12,7 +13,7 @@ from formulaic.parser import DefaultFormulaParser
 
 from trialwise.design import expressions
 from trialwise.design.expressions import Tree
-from trialwise.model import InputError, Model, Tied, unknown
+from trialwise.model import InputError, Model, Outcome, Response, Task, Tied, unknown
 
 DEFAULT = "~ 1 + (1 | participant)"
 MAX_LENGTH = 2000
@@ -93,6 +94,17 @@ def _check_target(model: type[Model], name: str) -> None:
     )
 
 
+def refuse_leak(task: Task, name: str) -> None:
+    """Whatever follows a trial's first response may depend on it."""
+    before = takewhile(lambda each: not isinstance(task.columns[each], Response), task.columns)
+    if name in task.columns and (name not in before or isinstance(task.columns[name], Outcome)):
+        raise InputError(
+            f"A formula cannot use '{name}': it is not known before the trial's response, so it "
+            "would leak into the prediction of that response. Add a column that holds its value "
+            "on the trial before, and use that."
+        )
+
+
 def parse(text: str) -> Formula:
     """Read "~ ..."."""
     if len(text) > MAX_LENGTH:
@@ -113,7 +125,8 @@ def _parse(tokens: list[str]) -> Formula:
     trees: dict[str, Tree] = {}
     bars: dict[str, Formula] = {}
     labels: dict[str, str] = {}
-    double, plain, position, depth = set(), [], 0, 0
+    plain: list[str] = []
+    double, position, depth = set(), 0, 0
     while position < len(tokens):
         token, end = tokens[position], position + 1
         if expressions.is_name(token):
@@ -141,12 +154,8 @@ def _parse(tokens: list[str]) -> Formula:
     for inner in bars.values():
         trees |= inner.trees
     found = tuple(Bar(inner.terms, label not in double) for label, inner in bars.items())
-    used = {*offsets, *(x for each in (*found, Bar(tuple(terms), False)) for x in _labels(each))}
+    used = set(offsets).union(*terms, *(term for bar in found for term in bar.terms))
     return Formula(tuple(terms), tuple(offsets), found, {k: trees[k] for k in trees if k in used})
-
-
-def _labels(bar: Bar) -> list[str]:
-    return [label for term in bar.terms for label in term]
 
 
 def _check_symbol(token: str, before: str, depth: int) -> None:

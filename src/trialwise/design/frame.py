@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trialwise.data import Trials
+from trialwise.data import Trials, natural_sorted
 from trialwise.design import codings, expressions
 from trialwise.design.expressions import Tree
 from trialwise.design.factors import MAX_COLUMNS, Factor, Part, fit_polynomials
+from trialwise.design.formulas import refuse_leak
 from trialwise.design.spans import varies
-from trialwise.model import InputError, Outcome, Response, Task, unknown
+from trialwise.model import InputError, unknown
 
 MAX_DEGREE = 20
 
@@ -25,6 +26,7 @@ class Frame:
 
     Attributes:
         values: For each factor, what `Factor.evaluate` gives on every row.
+        spellings: For each name in a formula, the data column that it means.
         support: For each data column, the values that marginal means average over.
     """
 
@@ -42,15 +44,20 @@ class Frame:
         self.reference: dict[str, str] = {}
         self.coding: dict[str, str | dict[str, float]] = {}
         self.notes: list[str] = []
-        self._asked = reference, coding
         self._data: dict[str, NDArray[Any]] = {}
         self._present: dict[str, NDArray[np.bool_]] = {}
         self.support: dict[str, list[Any]] = {}
-        for name in dict.fromkeys(x for y in trees.values() for x in expressions.columns_in(y)):
-            self._load(name)
-        self.factors = {label: self._fit(label, tree) for label, tree in trees.items()}
+        names = dict.fromkeys(x for tree in trees.values() for x in expressions.columns_in(tree))
+        self.spellings = {name: self._load(name) for name in names}
+        self._asked = {"reference": self._by_column(reference), "coding": self._by_column(coding)}
+        self.factors = {
+            label: self._fit(label, expressions.rename(tree, self.spellings))
+            for label, tree in trees.items()
+        }
         self.values = {label: self._evaluate(each) for label, each in self.factors.items()}
-        for option, asked in (("reference", reference), ("coding", coding)):
+        for name in self.support:
+            self._cover_levels(name)
+        for option, asked in self._asked.items():
             for name in asked:
                 if name not in self.coding:
                     raise self._stray(option, name)
@@ -67,9 +74,11 @@ class Frame:
             return values
         return values[np.unique(groups, return_index=True)[1]]
 
-    def _load(self, name: str) -> None:
-        _refuse_leak(self.trials.task, name)
-        series = self.trials.predictor(name)
+    def _load(self, spelling: str) -> str:
+        refuse_leak(self.trials.task, spelling)
+        series = self.trials.predictor(spelling)
+        name = str(series.name)
+        refuse_leak(self.trials.task, name)
         present = series.notna().to_numpy()
         declared = getattr(self.trials.task.columns.get(name), "levels", None)
         if declared is None and series.dtype.kind in "iuf":
@@ -84,9 +93,33 @@ class Frame:
             used = set(names[np.unique(index[self.answered])])
             # An empty cell stands in as any answered one; `_evaluate` then replaces it.
             values = names[np.where(present, index, index[self.answered][0])]
-            order = map(expressions.level_name, declared or codings.natural_order(used))
+            order = map(expressions.level_name, declared or natural_sorted(used))
             self.support[name] = [level for level in order if level in used]
         self._data[name], self._present[name] = values, present
+        return name
+
+    def _by_column(self, option: Mapping[str, Any]) -> dict[str, Any]:
+        found = {}
+        for key, value in option.items():
+            name = expressions.spell(expressions.tokenise(key)) if "(" in key else key
+            with suppress(InputError):  # A key that matches nothing is refused later.
+                name = str(self.trials.predictor(key).name)
+            if name in found:
+                raise InputError(f"'{name}' has two references or two codings. Remove one.")
+            found[name] = value
+        return found
+
+    def _cover_levels(self, name: str) -> None:
+        """Where numbers make a factor, as in `I(trial > 50)`, average over one for each level."""
+        values = self._data[name][self.answered]
+        levels = [
+            self.values[label][self.answered, 0]
+            for label, factor in self.factors.items()
+            if factor.levels and expressions.columns_in(factor.tree) == [name]
+        ]
+        if levels and values.dtype == float:
+            middles = pd.Series(values).groupby(levels).quantile(0.5, interpolation="lower")
+            self.support[name] = sorted(middles)
 
     def _raw(self, tree: Tree) -> NDArray[Any]:
         return np.broadcast_to(expressions.evaluate(tree, self._data), len(self.trials))
@@ -106,6 +139,8 @@ class Frame:
         if tree[0] in ("column", "value"):
             return tree
         step, *branches = [tree[0], *(self._settle(label, each) for each in tree[1:])]
+        if step in ("Eq", "NotEq"):
+            self._check_level(*sorted(branches, key=lambda branch: branch[0]))
         if step not in ("center", "scale"):
             return [step, *branches]
         sample = self.sample(self._numbers(label, branches[0]))
@@ -115,6 +150,13 @@ class Frame:
         return (
             ["Div", centred, ["value", float(sample.std(ddof=1))]] if step == "scale" else centred
         )
+
+    def _check_level(self, column: Tree, value: Tree) -> None:
+        """A mistyped level would match no row, and silently change the term."""
+        if (column[0], value[0]) == ("column", "value") and self._data[column[1]].dtype == object:
+            level, levels = expressions.level_name(value[1]), self.support[column[1]]
+            if level not in levels:
+                raise unknown(f"level of '{column[1]}' named", level, levels)
 
     def _fit(self, label: str, tree: Tree) -> Factor:
         step, *branches = tree = self._settle(label, tree)
@@ -143,17 +185,13 @@ class Frame:
         if tree[0] == "column" and values.dtype == object:
             levels = self.support[name]
         else:
-            levels = codings.natural_order(set(expressions.as_text(values[self.answered])))
+            levels = natural_sorted(set(expressions.as_text(values[self.answered])))
         if len(levels) > MAX_COLUMNS:
             raise InputError(
                 f"'{label}' has {len(levels)} levels, and a factor may have {MAX_COLUMNS}. If it "
                 "should hold numbers, look for text among them."
             )
-        if values.dtype == float:
-            for column in expressions.columns_in(tree):
-                if self._data[column].dtype == float:
-                    self.support[column] = np.unique(self._data[column][self.answered]).tolist()
-        reference, coding = self._asked
+        reference, coding = self._asked.values()
         factor, base, self.coding[name] = codings.code(
             label, tree, levels, reference.get(name), coding.get(name, "treatment")
         )
@@ -195,14 +233,3 @@ class Frame:
                 f"a formula, or remove the {option}."
             )
         return unknown(f"factor in any formula for the {option} of", name, self.coding)
-
-
-def _refuse_leak(task: Task, name: str) -> None:
-    """Whatever follows a trial's first response may depend on it."""
-    before = takewhile(lambda each: not isinstance(task.columns[each], Response), task.columns)
-    if name in task.columns and (name not in before or isinstance(task.columns[name], Outcome)):
-        raise InputError(
-            f"A formula cannot use '{name}': it is not known before the trial's response, so it "
-            "would leak into the prediction of that response. Add a column that holds its value "
-            "on the trial before, and use that."
-        )

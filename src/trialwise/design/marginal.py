@@ -24,13 +24,14 @@ MAX_CELLS = 1_000_000
 def grid(
     design: Design, parameter: str, by: Sequence[str], at: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, Floats, Floats]:
-    axes = {}
-    for name in (*by, *at):
+    axes, headers = {}, {}
+    for key in (*by, *at):
         if not design.support:
-            raise InputError(f"No formula uses '{name}', or any column. Leave out `by` and `at`.")
-        if name not in design.support:
-            raise unknown("column in any formula named", name, design.support)
-        axes[name] = _chosen(name, at[name], design) if name in at else design.support[name]
+            raise InputError(f"No formula uses '{key}', or any column. Leave out `by` and `at`.")
+        if (name := design.spellings.get(key, key)) not in design.support:
+            raise unknown("column in any formula named", key, design.spellings)
+        axes[name] = _chosen(name, at[key], design) if key in at else design.support[name]
+        headers[name] = key
     own = {k: each for k, each in enumerate(design.coefficients) if each.parameter == parameter}
     if parameter not in design.formulas:
         axes["cutpoint"] = [each.term for each in own.values()]
@@ -43,7 +44,7 @@ def grid(
             weights[:, index] = _average(each.column, axes, design)
     for label in design.offsets.get(parameter, ()):
         offsets += _average(Column(design.factors[label].coded), axes, design)
-    return cells, weights, offsets
+    return cells.rename(columns=headers), weights, offsets
 
 
 def _chosen(name: str, given: Any, design: Design) -> list[Any]:

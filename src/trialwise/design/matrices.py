@@ -58,7 +58,7 @@ class Matrices:
         if not self.fixed:
             return
         # R has the same lengths and angles as the matrix, and far fewer rows.
-        triangle = np.linalg.qr(self.matrix(self.fixed), mode="r")
+        triangle = np.asarray(np.linalg.qr(self.matrix(self.fixed), mode="r"))
         span, faults = Span(np.zeros(len(triangle), dtype=np.intp), ALIASED), []
         lengths = np.linalg.norm(triangle, axis=0)
         for index, column in enumerate(self.fixed):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from trialwise.design.design import Design
 
 _ARRAYS = ("fixed", "random", "offset")
-_PLAIN = ("formulas", "reference", "coding", "support")
+_PLAIN = ("formulas", "reference", "coding", "support", "spellings")
 
 
 def write(design: Design) -> dict[str, Any]:
