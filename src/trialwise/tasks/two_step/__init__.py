@@ -1,0 +1,11 @@
+"""The spaceship two-step task and its models."""
+
+from functools import partial
+
+import trialwise as tw
+from trialwise.tasks.two_step.models import Hybrid, HybridTwoRates, LastOutcome, LastOutcomeSticky
+from trialwise.tasks.two_step.task import TwoStep
+
+read = partial(tw.read, TwoStep)
+
+__all__ = ["Hybrid", "HybridTwoRates", "LastOutcome", "LastOutcomeSticky", "TwoStep", "read"]

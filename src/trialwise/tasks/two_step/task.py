@@ -1,0 +1,73 @@
+"""The two-step task with deterministic transitions (Kool et al. 2016; Mikus et al. 2022)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+import trialwise as tw
+from trialwise.tasks.two_step.models import Hybrid, HybridTwoRates, LastOutcome, LastOutcomeSticky
+
+LOWEST, HIGHEST = -4, 5
+
+
+@dataclass(frozen=True)
+class TwoStep(tw.Task):
+    """Two pairs of spaceships fly to two planets, whose payoffs drift.
+
+    Attributes:
+        trials: The length of a simulated session.
+        drift: The SD of a payoff's step from one trial to the next, in points.
+    """
+
+    trials: int = 200
+    drift: float = 2.0
+
+    name = "two-step"
+    models: ClassVar = {
+        "last-outcome": LastOutcome,
+        "last-outcome-sticky": LastOutcomeSticky,
+        "hybrid": Hybrid,
+        "hybrid-two-rates": HybridTwoRates,
+    }
+
+    state = tw.Stimulus([1, 2], about="state 1 offers ships 1 and 2; state 2 offers 3 and 4")
+    left = tw.Stimulus([1, 2, 3, 4], optional=True, about="the ship shown on the left")
+    choice = tw.Response([1, 2, 3, 4], about="the ship; 1 and 3 reach planet 1, 2 and 4 planet 2")
+    reward = tw.Outcome(about="the points won or lost")
+    payoff_1 = tw.Hidden(optional=True, about="what planet 1 pays on this trial")
+    payoff_2 = tw.Hidden(optional=True, about="what planet 2 pays on this trial")
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.trials, Integral) and 1 <= self.trials <= 100_000):
+            raise tw.InputError(f"trials={self.trials!r} must be a whole number, 1 to 100,000.")
+        if not (isinstance(self.drift, Real) and 0 <= self.drift <= 100):
+            raise tw.InputError(f"drift={self.drift!r} must be an SD in points, 0 to 100.")
+
+    def problems(self, codes: Mapping[str, NDArray[Any]]) -> Iterator[tw.Problem]:
+        offer = "state 1 offers ships 1 and 2, and state 2 offers ships 3 and 4"
+        for name in ("choice", "left"):
+            if name in codes:
+                ship = codes[name]
+                yield tw.Problem((ship != tw.BLANK) & (ship // 2 != codes["state"]), name, offer)
+
+    def schedule(self, random: np.random.Generator, sequence: Mapping[str, Any]) -> dict[str, Any]:
+        state, side = random.integers(2, size=(2, self.trials))
+        steps = random.normal(0, self.drift / (HIGHEST - LOWEST), (2, self.trials))
+        steps[:, 0] = random.random(2)
+        walks = steps.cumsum(axis=1)
+        folded = np.abs(walks - 2 * np.rint(walks / 2))  # Reflects at 0 and at 1.
+        first, second = LOWEST + np.rint((HIGHEST - LOWEST) * folded)
+        return {"state": state, "left": 2 * state + side, "payoff_1": first, "payoff_2": second}
+
+    def make_left(self, trial: tw.Trial) -> Array:
+        # When recorded states are replayed, a freshly drawn ship may belong to the other state.
+        return 2 * trial.state + trial.left % 2
+
+    def make_reward(self, trial: tw.Trial) -> Array:
+        return jnp.where(trial.choice == 2 * trial.state, trial.payoff_1, trial.payoff_2)
