@@ -1,0 +1,35 @@
+"""The Magic Castle, its models, and a simulated cohort."""
+
+from functools import partial
+
+import trialwise as tw
+from trialwise.tasks.castle.models import (
+    SUBMODELS,
+    CreditAssignment,
+    NoGuidance,
+    NoInformativeGuidance,
+    NoInformativeness,
+    NoUninformativeGuidance,
+    PureModelBased,
+    PureModelFree,
+    UnvisitedDecay,
+)
+from trialwise.tasks.castle.population import cohort
+from trialwise.tasks.castle.task import Castle
+
+read = partial(tw.read, Castle)
+
+__all__ = [
+    "SUBMODELS",
+    "Castle",
+    "CreditAssignment",
+    "NoGuidance",
+    "NoInformativeGuidance",
+    "NoInformativeness",
+    "NoUninformativeGuidance",
+    "PureModelBased",
+    "PureModelFree",
+    "UnvisitedDecay",
+    "cohort",
+    "read",
+]
