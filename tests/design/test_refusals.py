@@ -21,6 +21,7 @@ TRIALS = read(Bandit, study().assign(site="Vienna"))
         ("~", "Terms are missing"),
         ("~ drug +", "Cannot read the formula"),
         ("~ drug post", "backticks"),
+        ("~ (post - post) / drug", "Cannot read the formula"),
         ("~ (drug", "never closed"),
         ("~ 2 * post", "The number 2"),
         ("~ (0 + drug) * post", "The number 0"),

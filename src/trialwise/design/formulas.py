@@ -113,7 +113,7 @@ def parse(text: str) -> Formula:
         return _parse(expressions.tokenise(text)[1:])
     except InputError as error:
         raise InputError(f"In the formula '{text}': {error}") from None
-    except (FormulaicError, RecursionError):
+    except (FormulaicError, RecursionError, TypeError):  # TypeError: nesting in no term at all.
         raise InputError(
             f"Cannot read the formula '{text}'. Join terms with + : * / or ^, put column names "
             "that hold spaces in `backticks`, and put arithmetic inside I()."
