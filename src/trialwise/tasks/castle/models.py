@@ -4,7 +4,7 @@ Vehicle v reaches destinations v and v + 1, modulo 4. Rewards count as +1 and âˆ
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,6 +13,8 @@ import trialwise as tw
 
 _weight = partial(tw.Real, spread=0.5, bounds=(-10.0, 10.0))
 _rate = partial(tw.Unit, typical=0.2)
+#: Fixes a weight at zero, and with it a forgetting rate that then has nothing to act on.
+_OFF: Any = 0.0
 
 
 class Values(NamedTuple):
@@ -88,15 +90,15 @@ class UnvisitedDecay(CreditAssignment):
 class PureModelBased(CreditAssignment):
     """No model-free credit."""
 
-    standard_credit = mf_forgetting = 0.0
-    nominated_informative = rejected_informative = 0.0
-    nominated_uninformative = rejected_uninformative = 0.0
+    standard_credit = mf_forgetting = _OFF
+    nominated_informative = rejected_informative = _OFF
+    nominated_uninformative = rejected_uninformative = _OFF
 
 
 class PureModelFree(CreditAssignment):
     """No model-based values, though inference may still guide model-free credit."""
 
-    mb_credit = mb_forgetting = 0.0
+    mb_credit = mb_forgetting = _OFF
 
 
 class NoInformativeness(CreditAssignment):

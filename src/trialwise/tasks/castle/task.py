@@ -70,7 +70,8 @@ class Castle(tw.Task):
         uncertain = codes["kind"] == UNCERTAINTY
         for name in ("left_2", "right_2", "rejected"):
             filled = codes[name] != tw.BLANK
-            yield tw.Problem(filled != uncertain, name, "only uncertainty trials have one; all do")
+            yield tw.Problem(filled & ~uncertain, name, "only an uncertainty trial has one")
+            yield tw.Problem(uncertain & ~filled, name, "an uncertainty trial needs one")
         yield from _offer_problems(codes, uncertain)
         yield from _journey_problems(codes, uncertain)
 

@@ -17,7 +17,7 @@ INITIAL_VARIANCE = 0.1
 VOLATILITY = tw.Real(symbol="ω", typical=-2.0, spread=2.0, bounds=(-12.0, 4.0))
 INITIAL_BELIEF = tw.Real(symbol="μ₀", spread=1.5)
 SLOPE = tw.Real(symbol="η", typical=10.0, spread=3.0)
-CUTPOINTS = tw.Cutpoints(10, symbol="c", span=(3.0, 8.0))
+CUTPOINTS = tw.Cutpoints(10, symbol="c", span=(4.0, 8.0))
 
 
 class Belief(NamedTuple):
@@ -33,7 +33,7 @@ def _chances(log_odds: Array) -> tuple[Array, Array]:
 
 
 def _update(
-    agent: "HGF | HGFCoupling", belief: Belief, trial: tw.Trial, coupling: ArrayLike = 1
+    agent: "HGF | HGFCoupling", belief: Belief, trial: tw.Trial, coupling: Array | int = 1
 ) -> Belief:
     """π ← π̂ + κ² p (1 − p) and μ ← μ + κ (u − p) / π, where 1/π̂ = 1/π + exp(ω)."""
     repays, betrays = _chances(coupling * belief.mean)

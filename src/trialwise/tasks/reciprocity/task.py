@@ -1,0 +1,102 @@
+"""The two single-round games of Mikus et al. 2023. Each trial has a new, programmed partner."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpy.typing import NDArray
+
+import trialwise as tw
+from trialwise.tasks.reciprocity.models import BUDGET, PIE, Retaliation, SteadyShare
+
+ENDOWMENT, GROWTH, PENALTY = 10, 4, 3
+
+
+@dataclass(frozen=True)
+class _Partners(tw.Task):
+    trials: int = 7
+    kind_share: float = 5 / 7
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.trials, Integral) and 1 <= self.trials <= 100_000):
+            raise tw.InputError(f"trials={self.trials!r} must be a whole number, 1 to 100,000.")
+        if not (isinstance(self.kind_share, Real) and 0 <= self.kind_share <= 1):
+            raise tw.InputError(f"kind_share={self.kind_share!r} must be a number, 0 to 1.")
+
+    def _kind(self, random: np.random.Generator) -> NDArray[np.bool_]:
+        return random.permutation(self.trials) < round(self.kind_share * self.trials)
+
+
+@dataclass(frozen=True)
+class PositiveReciprocity(_Partners):
+    """A partner keeps 800 points or lets the participant divide them.
+
+    Attributes:
+        trials: The number of simulated partners.
+        kind_share: The share of them who hand over the division.
+    """
+
+    name = "positive-reciprocity"
+    models: ClassVar = {"steady-share": SteadyShare}
+
+    delegated = tw.Stimulus([0, 1], about="1 if the partner handed over the division")
+    back_transfer = tw.Response(range(PIE + 1), about="the points given back; 0 if not delegated")
+
+    def problems(self, codes: Mapping[str, NDArray[Any]]) -> Iterator[tw.Problem]:
+        unasked = (codes["delegated"] == 0) & (codes["back_transfer"] > 0)
+        yield tw.Problem(unasked, "back_transfer", "the partner kept the points, so it must be 0")
+
+    def schedule(self, random: np.random.Generator, sequence: Mapping[str, Any]) -> dict[str, Any]:
+        return {"delegated": self._kind(random)}
+
+    @staticmethod
+    def payoffs(trials: tw.Trials) -> pd.DataFrame:
+        """Each trial's keys and the points, `own` and `partner`, that it ends with."""
+        table = trials.table
+        partner = table["back_transfer"].mask(table["delegated"].isin([0]), PIE)
+        return table[[*trials.task.keys, "trial"]].assign(own=PIE - partner, partner=partner)
+
+
+@dataclass(frozen=True)
+class NegativeReciprocity(_Partners):
+    """The participant sends all or nothing, sees the partner's answer, and may pay to punish.
+
+    Attributes:
+        trials: The number of simulated partners.
+        kind_share: The share of them who would equalise.
+    """
+
+    kind_share: float = 2 / 7
+
+    name = "negative-reciprocity"
+    models: ClassVar = {"retaliation": Retaliation}
+
+    sent = tw.Response([0, 1], about="1 if the participant sent their 10 points, to be quadrupled")
+    returned = tw.Outcome([0, 1], blank=True, about="1 if the partner equalised; empty if not sent")
+    punishment = tw.Response(range(BUDGET + 1), about="the points spent; each costs the partner 3")
+
+    def problems(self, codes: Mapping[str, NDArray[Any]]) -> Iterator[tw.Problem]:
+        unanswered = (codes["sent"] == 1) & (codes["returned"] == tw.BLANK)
+        yield tw.Problem(unanswered, "returned", "the points were sent, so it must be 0 or 1")
+
+    def schedule(self, random: np.random.Generator, sequence: Mapping[str, Any]) -> dict[str, Any]:
+        return {"equalises": self._kind(random)}
+
+    def make_returned(self, trial: tw.Trial) -> Array:
+        return jnp.where(trial.sent == 1, trial.equalises, tw.BLANK)
+
+    @staticmethod
+    def payoffs(trials: tw.Trials) -> pd.DataFrame:
+        """Each trial's keys and the points, `own` and `partner`, that it ends with."""
+        table = trials.table
+        sent, spent = table["sent"] * ENDOWMENT, table["punishment"]
+        total = 2 * ENDOWMENT + (GROWTH - 1) * sent
+        kept = (ENDOWMENT - sent).mask(table["returned"].isin([1]), total // 2)
+        return table[[*trials.task.keys, "trial"]].assign(
+            own=kept + BUDGET - spent, partner=total - kept + BUDGET - PENALTY * spent
+        )
