@@ -3,6 +3,7 @@
 from trialwise.data import Trials, read
 from trialwise.engine import SlowModelWarning
 from trialwise.forward import log_likelihood, simulate, trajectories
+from trialwise.inference.em import EM
 from trialwise.inference.fit import Fit
 from trialwise.inference.fitting import fit
 from trialwise.inference.specification import Specification, specify
@@ -35,6 +36,7 @@ from trialwise.model import (
 
 __all__ = [
     "BLANK",
+    "EM",
     "Bernoulli",
     "Categorical",
     "ConvergenceWarning",

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from trialwise.data import Trials
 from trialwise.engine import Engine
+from trialwise.inference.em import EM, EMFit
 from trialwise.inference.fit import Fit
 from trialwise.inference.hierarchical import HierarchicalFit
 from trialwise.inference.job import Job, Method, count_cores, whole_number
@@ -18,7 +19,9 @@ from trialwise.inference.status import ConvergenceWarning
 from trialwise.model import Model, unknown
 
 #: By name, each method and the kind of fit that it returns.
-METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {}
+METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {
+    "em": (EM, EMFit),
+}
 
 
 def fit(

@@ -1,0 +1,143 @@
+"""The E-step: the marginal score and information, from each participant's weighted points.
+
+The score is the posterior mean of the complete-data score (Fisher's identity). The information is
+the complete-data information less the posterior covariance of that score (Louis 1982). Taken
+plainly that is a small difference of two noisy numbers, so every average here has a control
+variate made of s = ∇ log p(u | y). By Stein's identity E[s f(u)] = −E[∇f(u)], which leaves each
+mean as it is, and takes away all the noise where the posterior is Gaussian.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trialwise.inference.em.cohort import Cohort
+from trialwise.inference.em.laplace import Approximation
+from trialwise.inference.em.population import Population
+from trialwise.inference.em.sample import Sample, importance_sample, resample
+from trialwise.inference.summaries import Floats
+
+_POINTS_FOR_EACH_HESSIAN = 16
+
+
+class Sums(NamedTuple):
+    """Over participants. The *statistics* are the gradient in β, then uᵢuⱼ at the free entries.
+
+    Attributes:
+        means: Of the statistics.
+        curvature: Their covariance, plus in the block of β the mean Hessian of the likelihood.
+        noise: The Monte Carlo covariance of `means`.
+    """
+
+    means: Floats
+    curvature: Floats
+    noise: Floats
+
+
+class Posteriors(NamedTuple):
+    """What an E-step learnt of each participant in a cohort.
+
+    Attributes:
+        response: The derivative of their effects' posterior mean in the coefficients.
+        matched: An approximation with the sample's moments, for a better sample next time.
+    """
+
+    effects: Floats
+    weights: Floats
+    log_marginal: Floats
+    effective_size: Floats
+    response: Floats
+    matched: Approximation
+
+
+def expect(
+    cohort: Cohort, population: Population, position: Floats, around: Approximation, points: Floats
+) -> tuple[Sums, Posteriors]:
+    coefficients, spreads = population.split(position)
+    root = population.root(spreads)
+    precision = np.linalg.inv(root).T @ np.linalg.inv(root)
+    sample = importance_sample(cohort, coefficients, root, around, points)
+    factor = around.posterior(coefficients, root)[1]
+    guess = factor @ factor.mT
+
+    effects, gradients = sample.effects, sample.gradients @ cohort.fixed
+    slopes = sample.gradients @ cohort.random - effects @ precision  # s
+    # For a Gaussian, `width` is its covariance, and `drift` its mean's derivative in β.
+    width, drift = _controls(sample, slopes, guess, guess @ around.coupling, gradients)
+    pull = slopes @ width
+    mean = sample.mean(effects + pull)
+
+    i, j = population.entries
+    centred = sample.centre(effects)
+    # uᵢuⱼ + ½ (pullᵢ (u + mean)ⱼ + widthᵢⱼ), and the same with i and j exchanged.
+    products = effects[..., i] * effects[..., j]
+    steadied = products + width[:, None, i, j]
+    reach = (effects + mean[:, None]) / 2
+    steadied += pull[..., i] * reach[..., j] + pull[..., j] * reach[..., i]
+    statistics = np.concatenate([gradients + slopes @ drift, steadied], axis=-1)
+    means = sample.mean(statistics)
+    statistics -= means[:, None]
+
+    count = population.coefficients
+    own, weighted = statistics[..., :count], statistics * sample.weights[..., None]
+    by_products = _summed(weighted, products)
+    by_products[:count] += (
+        (drift[:, i] * mean[:, j, None] + drift[:, j] * mean[:, i, None]).sum(0).T
+    )
+    by_products[count:] += _restored(sample, width, mean, pull, population)
+    # In β the identity is applied to effects that move by `drift`, so that little is missing.
+    typical = resample(effects, sample.weights, -(-points.shape[1] // _POINTS_FOR_EACH_HESSIAN))
+    moved = cohort.fixed + cohort.random @ drift
+    complete = cohort.curvature(cohort.hessians(coefficients, typical), moved, moved)
+    by_own = (complete - drift.mT @ precision @ drift).sum(0) + _summed(weighted[..., :count], own)
+    curvature = np.hstack([np.vstack([by_own, by_products[:count].T]), by_products])
+
+    response = drift + sample.covariance(centred, own)
+    # Few effective points say little of a covariance, so the last guess keeps some weight.
+    size = sample.effective_size
+    trust = (size / (size + population.effects))[:, None, None]
+    covariance = trust * sample.covariance(centred, centred) + (1 - trust) * guess
+    matched = Approximation.matching(
+        coefficients, root, sample.mean(effects), np.linalg.inv(covariance), response
+    )
+    return (
+        Sums(means.sum(axis=0), curvature, _summed(weighted, weighted)),
+        Posteriors(effects, sample.weights, sample.log_marginal, size, response, matched),
+    )
+
+
+def _controls(
+    sample: Sample, slopes: Floats, width: Floats, drift: Floats, gradients: Floats
+) -> tuple[Floats, Floats]:
+    """The multiples of s that cancel most of u and of the gradient in β, by least squares.
+
+    `width` and `drift` come in as guesses, which stand where there are few effective points.
+    """
+    centred = sample.centre(slopes)
+    variance = sample.covariance(centred, centred)
+    ridge = np.linalg.inv(width) * (slopes.shape[-1] / sample.effective_size)[:, None, None]
+    inverse = np.linalg.pinv(variance + ridge, hermitian=True)
+    width = inverse @ (ridge @ width - sample.covariance(centred, sample.effects))
+    drift = inverse @ (ridge @ drift - sample.covariance(centred, gradients))
+    return (width + width.mT) / 2, drift
+
+
+def _restored(
+    sample: Sample, width: Floats, mean: Floats, pull: Floats, population: Population
+) -> Floats:
+    """What the control variates took out of the covariance of the products, by Stein's identity.
+
+    For a Gaussian this is the whole covariance, as in Isserlis' theorem.
+    """
+    second = sample.covariance(sample.effects + pull, sample.centre(sample.effects)) + width
+    second = (second + second.mT) / 2 + 2 * mean[:, None] * mean[..., None]
+    paired = np.einsum("nik,njl->ijkl", width, second, optimize=True)
+    paired = paired + paired.transpose(1, 0, 2, 3)
+    paired = paired + paired.transpose(0, 1, 3, 2)
+    return paired[population.entries][:, *population.entries] / 2
+
+
+def _summed(left: Floats, right: Floats) -> Floats:
+    return (left.mT @ right).sum(axis=0)

@@ -1,0 +1,122 @@
+"""The settings of Laplace-EM, its stages, and the verdict on its result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import xarray as xr
+
+from trialwise.inference.em.cohort import split_into_cohorts
+from trialwise.inference.em.marginal import Marginal
+from trialwise.inference.em.population import Population
+from trialwise.inference.em.result import EMFit, result_groups
+from trialwise.inference.em.search import Search, Stage
+from trialwise.inference.job import Job, whole_number
+from trialwise.inference.specification import Specification
+from trialwise.inference.status import Status
+from trialwise.model import InputError
+
+#: In standard errors. Noise of this size lengthens an interval by 3%.
+_MOST_MONTE_CARLO_ERROR = 0.25
+_MOST_EFFECTS = 40
+
+
+@dataclass(frozen=True)
+class EM:
+    """Laplace-EM with an importance-sampling correction.
+
+    Attributes:
+        samples: Importance samples for each participant, in the last stage.
+        tolerance: How close every estimate must be to the mode, in its standard errors.
+        max_iterations: The most steps in each stage.
+    """
+
+    samples: int = 2048
+    tolerance: float = 0.03
+    max_iterations: int = 50
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tolerance, Real) and 0 < float(self.tolerance) <= 0.25):
+            raise InputError(f"tolerance must be above 0 and at most 0.25, not {self.tolerance!r}.")
+        checked = {
+            "samples": whole_number("samples", self.samples, least=128, most=65_536),
+            "tolerance": float(self.tolerance),
+            "max_iterations": whole_number("max_iterations", self.max_iterations, 1, 10_000),
+        }
+        vars(self).update(checked)  # As plain numbers, which a saved fit can hold.
+
+    def run(self, job: Job) -> EMFit:
+        specification = job.specification.with_priors(job.priors)
+        design, random = specification.design, np.random.default_rng(job.seed)
+        assert specification.priors is not None
+        if len(design.effects) > _MOST_EFFECTS:
+            raise InputError(
+                f"EM integrates over at most {_MOST_EFFECTS} effects for each participant, and "
+                f"these formulas have {len(design.effects)}. Use fewer, or the method 'nuts'."
+            )
+        batch, population = (
+            specification.batch(job.engine),
+            Population(design, specification.priors),
+        )
+        search = Search(split_into_cohorts(design, batch), population, random)
+        stages = [
+            Stage("mode", 128, 1.0, min(self.max_iterations, 25)),
+            Stage("moments", max(self.samples // 4, 128), 0.25, min(self.max_iterations, 12)),
+            Stage("fixed", self.samples, self.tolerance, self.max_iterations),
+        ]
+        iterations = 0
+        for index, stage in enumerate(stages):
+            for step, current in enumerate(search.run(stage)):
+                _require_finite(specification, current)
+                iterations += 1
+                what = f"EM stage {index + 1} of {len(stages)}, step {step + 1}"
+                job.report(what, index + step / (step + 3), len(stages))
+        groups = result_groups(specification, batch, population, search.current, random)
+        status = self._judge(specification, search.current, groups["mode"], iterations)
+        return EMFit(specification, groups, status, {"backend": batch.likelihood.backend})
+
+    def _judge(
+        self, specification: Specification, mode: Marginal, results: xr.Dataset, iterations: int
+    ) -> Status:
+        problems = []
+        if mode.distance >= self.tolerance:
+            problems.append(
+                f"EM stopped {mode.distance:.2g} standard errors from the mode; the tolerance is "
+                f"{self.tolerance:g}. Raise max_iterations or samples, or use the method 'nuts'."
+            )
+        if not mode.is_peak:
+            label = ".".join(specification.design.quantities[mode.flattest])
+            problems.append(
+                f"The information matrix is not positive definite, mostly along {label}, so the "
+                "standard errors mean nothing. Give it a tighter prior, simplify the model or its "
+                "participant effects, or use the method 'nuts'."
+            )
+        elif mode.position_error > _MOST_MONTE_CARLO_ERROR:
+            problems.append(
+                f"Monte Carlo error reaches {mode.position_error:.2f} standard errors. Raise "
+                "samples, use fewer participant effects, or use the method 'nuts'."
+            )
+        measures = {
+            "Iterations": iterations,
+            "Log marginal likelihood": round(float(mode.log_marginals.sum()), 2),
+            "Integrated BIC": round(float(results["integrated_bic"]), 2),
+            "Monte Carlo error of the integrated BIC": round(2 * mode.value_error, 2),
+        }
+        if specification.design.effects:
+            measures["Largest Monte Carlo error, in standard errors"] = round(
+                mode.position_error, 3
+            )
+            measures["Fewest effective samples of a participant"] = int(mode.effective_sizes.min())
+        return Status(tuple(problems), (), measures)
+
+
+def _require_finite(specification: Specification, marginal: Marginal) -> None:
+    if not marginal.finite:
+        worst = specification.trials.participants[int(marginal.log_marginals.argmin())]
+        raise InputError(
+            f"{specification.model.__name__} has no finite likelihood and gradient for participant "
+            f"{worst} at any values tried. Check that it allows each of their responses, and that "
+            "its parameters' `typical` values are plausible."
+        )
