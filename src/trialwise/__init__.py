@@ -6,6 +6,7 @@ from trialwise.forward import log_likelihood, simulate, trajectories
 from trialwise.inference.em import EM
 from trialwise.inference.fit import Fit
 from trialwise.inference.fitting import fit
+from trialwise.inference.individual import MAP, ML
 from trialwise.inference.specification import Specification, specify
 from trialwise.inference.status import ConvergenceWarning
 from trialwise.loading import load
@@ -37,6 +38,8 @@ from trialwise.model import (
 __all__ = [
     "BLANK",
     "EM",
+    "MAP",
+    "ML",
     "Bernoulli",
     "Categorical",
     "ConvergenceWarning",

@@ -1,8 +1,9 @@
 """Running a model over sequences: likelihood, gradient, trajectories and simulation."""
 
 from trialwise.engine.backend import Engine, SlowModelWarning
-from trialwise.engine.likelihood import Batch, Likelihood, Pool
+from trialwise.engine.likelihood import Batch, Likelihood
 from trialwise.engine.packing import Sequences
+from trialwise.engine.pool import Pool
 from trialwise.engine.rules import Rules
 from trialwise.engine.simulation import Simulator, draw_schedules
 from trialwise.engine.trajectories import Replay

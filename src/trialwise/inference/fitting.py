@@ -12,6 +12,7 @@ from trialwise.engine import Engine
 from trialwise.inference.em import EM, EMFit
 from trialwise.inference.fit import Fit
 from trialwise.inference.hierarchical import HierarchicalFit
+from trialwise.inference.individual import MAP, ML, MAPFit, MLFit
 from trialwise.inference.job import Job, Method, count_cores, whole_number
 from trialwise.inference.progress import show_progress
 from trialwise.inference.specification import check_and_design
@@ -21,6 +22,8 @@ from trialwise.model import Model, unknown
 #: By name, each method and the kind of fit that it returns.
 METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {
     "em": (EM, EMFit),
+    "map": (MAP, MAPFit),
+    "ml": (ML, MLFit),
 }
 
 

@@ -1,0 +1,154 @@
+"""Fits that are held as each sequence's maximum and the curvature there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from trialwise.inference.fit import Fit
+from trialwise.inference.individual import group
+from trialwise.inference.individual.formulas import sloped_parameters
+from trialwise.inference.individual.space import Space, link_slope
+from trialwise.inference.individual.uncertainty import Uncertainty, draw
+from trialwise.inference.summaries import Floats
+from trialwise.inference.trajectories import InputDraws
+
+_GROUP_TEST = (
+    "Effects come from a regression on those estimates, with 95% intervals and two-sided p-values "
+    "that allow for repeated sessions."
+)
+_DIMENSIONS = {
+    "sd": ("sequence", "input"),
+    "at_bound": ("sequence", "input"),
+    "unidentified": ("sequence", "input"),
+    "log_determinant": ("sequence",),
+    "precision": ("sequence", "own", "other_own"),
+    "sensitivity": ("sequence", "input", "shared_input"),
+    "shared_covariance": ("shared_input", "other_shared_input"),
+}
+
+
+def maxima_group(space: Space, points: Floats, uncertainty: Uncertainty) -> xr.Dataset:
+    """The group `maxima`: everything on the scale on which it was searched."""
+    natural = [each.parameter in space.layout.natural for each in space.layout.inputs]
+    return xr.Dataset(
+        {
+            "point": (("sequence", "input"), points),
+            "natural": ("input", natural),
+            **{x: ("input", getattr(space, x)) for x in ("lower", "upper", "scale", "shared")},
+            **{x: (dimensions, getattr(uncertainty, x)) for x, dimensions in _DIMENSIONS.items()},
+        },
+        {"input": space.labels},
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MLFit(Fit):
+    method: ClassVar[str] = "ml"
+    about: ClassVar[str] = f"Maximum likelihood, for each sequence on its own. {_GROUP_TEST}"
+
+    def _effects(self) -> pd.DataFrame:
+        coefficients = self.specification.design.coefficients
+        table = pd.DataFrame(
+            [(x.parameter, x.term) for x in coefficients], columns=["parameter", "term"]
+        )
+        summary = self._test(np.eye(len(table)), np.zeros(len(table)))
+        return table.join(summary.assign(scale=[self._scale(x) for x in table["parameter"]]))
+
+    def _linear(self, parameter: str, weights: Floats, constants: Floats) -> pd.DataFrame:
+        return self._test(weights, constants).assign(scale=self._scale(parameter))
+
+    def _means(self, parameter: str, weights: Floats, offsets: Floats) -> pd.DataFrame:
+        table = self._test(weights, offsets).drop(columns=["p_value", "df"])
+        if self._scale(parameter) != "natural":
+            declared, ends = (
+                self.specification.model.parameters()[parameter],
+                table.columns.drop("sd"),
+            )
+            table["sd"] *= link_slope(declared, table["estimate"])
+            table[ends] = declared.to_natural(table[ends])
+        return table
+
+    def _input_draws(self, count: int) -> InputDraws:
+        space, points = self._space, self._array("point")
+        uncertainty = Uncertainty(*map(self._array, Uncertainty._fields))
+        random = np.random.default_rng(self.settings["seed"])
+        return InputDraws(space.layout, draw(space, points, uncertainty, count, random), points)
+
+    def _scale(self, parameter: str) -> str:
+        link = self.specification.model.parameters()[parameter].link
+        sloped = parameter in sloped_parameters(self.specification.design)
+        return link if sloped and link != "identity" else "natural"
+
+    def _test(self, weights: Floats, constants: Floats) -> pd.DataFrame:
+        """A t-test of each row of weights on the coefficients."""
+        estimates, by_shared, regressions = self._regressions
+        covariance, missing = self._array("shared_covariance"), np.isnan(self._array("sd")[0])
+        rows = []
+        for row in weights:
+            used = row != 0
+            parts = [(each, row[own]) for own, each in regressions if used[own].any()]
+            robust, df = group.spread(parts) if parts else (0.0, np.inf)
+            # Everybody's estimates move with the error of the shared parameters.
+            moved = row[used] @ by_shared[used]
+            variance = robust + moved @ covariance @ moved
+            inputs = self.specification.design.fixed[0][:, used].any(axis=1)
+            if (inputs & self._space.shared & missing).any():
+                variance = np.nan
+            rows.append((row[used] @ estimates[used], variance, df))
+        estimate, variance, df = np.array(rows).reshape(-1, 3).T
+        return group.t_table(estimate + constants, variance, df)
+
+    @cached_property
+    def _regressions(self) -> tuple[Floats, Floats, list[tuple[Floats, group.Regression]]]:
+        """The coefficients, how they move with the shared inputs, and each parameter's fit."""
+        design, space, points = self.specification.design, self._space, self._array("point")
+        sloped = [each.parameter in sloped_parameters(design) for each in space.layout.inputs]
+        values = np.where(sloped, points, space.natural(points)) - design.offset
+        values[~np.isfinite(self.groups["estimates"]["log_likelihood"].to_numpy())] = np.nan
+        moves = self._array("sensitivity") * np.where(sloped, 1, space.stretch(points))[..., None]
+        kept = self.groups["estimates"]["trials"].to_numpy() > 0
+        values, moves, fixed = values[kept], moves[kept], design.fixed[kept]
+        people = len(self.specification.trials.participants)
+
+        estimates = np.zeros(len(design.coefficients))
+        by_shared, regressions = np.zeros((len(estimates), space.shared.sum())), []
+        for name in self.specification.model.parameters():
+            inputs = np.array([each.parameter == name for each in space.layout.inputs])
+            own = np.array([each.parameter == name for each in design.coefficients], bool)
+            if space.shared[inputs].any():
+                estimates[own], by_shared[own] = values[0, inputs], moves[0, inputs]
+            elif own.any():
+                matrix = fixed[:, inputs][..., own]
+                found = group.regress(values[:, inputs], matrix, design.participant[kept], people)
+                estimates[own] = found.coefficients
+                by_shared[own] = np.tensordot(found.solver, moves[:, inputs])
+                regressions.append((own, found))
+        return estimates, by_shared, regressions
+
+    @cached_property
+    def _space(self) -> Space:
+        layout = self.specification.design.layout
+        flags = zip(layout.inputs, self._array("natural"), strict=True)
+        layout = replace(layout, natural=frozenset(x.parameter for x, natural in flags if natural))
+        return Space(layout, *map(self._array, ("lower", "upper", "scale", "shared")))
+
+    def _array(self, name: str) -> np.ndarray:
+        return self.groups["maxima"][name].to_numpy()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MAPFit(MLFit):
+    method: ClassVar[str] = "map"
+    about: ClassVar[str] = (
+        f"The posterior mode of each sequence on its own, under fixed priors. {_GROUP_TEST}"
+    )
+
+    def prior_table(self) -> pd.DataFrame:
+        """`term` says which scale each prior is on."""
+        return self.groups["input_priors"].to_dataframe().reset_index(drop=True)

@@ -1,0 +1,130 @@
+"""Regression of per-sequence estimates on a design, valid however a person's sessions correlate.
+
+Generalised least squares under a working covariance with one correlation within participants,
+then CR2 standard errors and Satterthwaite degrees of freedom (Bell and McCaffrey 2002).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+from trialwise.inference.summaries import Floats
+
+_MOST_CORRELATION = 0.95
+
+
+class Regression(NamedTuple):
+    """With N participants, R rows and F coefficients, and the rows whitened.
+
+    Attributes:
+        covariance: (F, F), if the working model were true.
+        solver: (F, sequences, inputs), the weights that give the coefficients from the values.
+        influence: (N, F), whose cross-product is the robust covariance.
+        adjusted: (R, F), the weights that give `influence` from the residuals.
+        basis: (R, F), orthonormal for the design.
+        cluster: (R), each row's participant.
+    """
+
+    coefficients: Floats
+    covariance: Floats
+    solver: Floats
+    influence: Floats
+    adjusted: Floats
+    basis: Floats
+    cluster: NDArray[np.intp]
+
+
+def regress(
+    values: Floats, design: Floats, participant: NDArray[np.intp], people: int
+) -> Regression:
+    """`values` are sequence × input, and `design` is sequence × input × coefficient."""
+    count, inputs, terms = design.shape
+    order = np.argsort(participant, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(participant[order])) + 1)
+    plain = np.linalg.pinv(design.reshape(-1, terms)) @ values.ravel()
+    sd, correlation = _working(np.nan_to_num(values - design @ plain), participant)
+
+    def whiten(array: Floats) -> Floats:
+        """Subtracting a part of each person's mean is the inverse root of the working covariance."""
+        sizes = np.bincount(participant)[participant, None]
+        share = 1 - np.sqrt((1 - correlation) / (1 + (sizes - 1) * correlation))
+        means = _sums(array, participant, people)[participant] / sizes[..., None]
+        return (array - share[..., None] * means) / (sd * np.sqrt(1 - correlation))[:, None]
+
+    basis, triangle = np.linalg.qr(whiten(design).reshape(-1, terms))
+    weights = basis @ np.linalg.inv(triangle).T
+    whitened = whiten(values[..., None]).ravel()
+    residuals = whitened - basis @ (basis.T @ whitened)
+    adjusted = weights.copy()
+    for sequences in members:
+        # (I − H)^(−1/2) on one person's rows undoes the shrinkage of their residuals.
+        rows = (sequences[:, None] * inputs + np.arange(inputs)).ravel()
+        vectors, singular, _ = np.linalg.svd(basis[rows], full_matrices=False)
+        rest = 1 - singular**2
+        factor = np.where(rest > 1e-9, np.maximum(rest, 1e-9) ** -0.5, 0.0)
+        adjusted[rows] += vectors * (factor - 1) @ (vectors.T @ weights[rows])
+    cluster = np.repeat(participant, inputs)
+    return Regression(
+        weights.T @ whitened,
+        weights.T @ weights,
+        whiten(weights.reshape(count, inputs, terms)).transpose(2, 0, 1),
+        _sums(adjusted * residuals[:, None], cluster, people),
+        adjusted,
+        basis,
+        cluster,
+    )
+
+
+def _working(residuals: Floats, participant: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """Each input's SD, and its correlation between a person's sequences, by moments."""
+    variance = (residuals**2).mean(axis=0)
+    variance = np.where(variance > 1e-20, variance, 1.0)
+    sizes = np.bincount(participant)
+    products = (_sums(residuals, participant, len(sizes)) ** 2).sum(0) - (residuals**2).sum(0)
+    correlation = products / max(sizes @ (sizes - 1), 1) / variance
+    return np.sqrt(variance), correlation.clip(0, _MOST_CORRELATION)
+
+
+def _sums(array: Floats, group: NDArray[np.intp], count: int) -> Floats:
+    sums = np.zeros((count, *array.shape[1:]))
+    np.add.at(sums, group, array)
+    return sums
+
+
+def spread(parts: Sequence[tuple[Regression, Floats]]) -> tuple[float, float]:
+    """The variance and degrees of freedom of a sum of weighted coefficients of regressions.
+
+    Both are NaN if the sum rests on somebody whose residuals say nothing, such as the only member
+    of a group.
+    """
+    people = len(parts[0][0].influence)
+    variance = (sum(each.influence @ weights for each, weights in parts) ** 2).sum()
+    # Under the working model the variance is a quadratic form whose matrix is diag(own) − U Uᵀ.
+    own, overlaps, modelled = np.zeros(people), [], 0.0
+    for each, weights in parts:
+        rows = each.adjusted @ weights
+        own += _sums(rows**2, each.cluster, people)
+        overlaps.append(_sums(each.basis * rows[:, None], each.cluster, people))
+        modelled += weights @ each.covariance @ weights
+    overlap = np.hstack(overlaps)
+    lost = (overlap**2).sum(axis=1)
+    trace = (own - lost).sum()
+    if not trace > (1 - 1e-6) * modelled:
+        return np.nan, np.nan
+    return variance, trace**2 / (own @ own - 2 * own @ lost + ((overlap.T @ overlap) ** 2).sum())
+
+
+def t_table(estimate: Floats, variance: Floats, df: Floats) -> pd.DataFrame:
+    """`estimate`, `sd`, 95% limits, a two-sided `p_value` and `df`."""
+    sd = np.sqrt(variance)
+    reach = stdtrit(df, 0.975) * sd
+    # When all estimates are equal, as at one bound, there is nothing to test against.
+    t = estimate / np.where(sd > 1e-12 * np.maximum(np.abs(estimate), 1e-3), sd, np.nan)
+    columns = {"estimate": estimate, "sd": sd, "lower": estimate - reach, "upper": estimate + reach}
+    return pd.DataFrame(columns | {"p_value": 2 * stdtr(df, -np.abs(t)), "df": df})

@@ -1,0 +1,92 @@
+"""The methods ML and MAP."""
+
+from dataclasses import dataclass, field, replace
+
+import xarray as xr
+
+from trialwise.inference.individual import formulas, penalty, results, uncertainty
+from trialwise.inference.individual.estimation import Estimation
+from trialwise.inference.individual.fit import MAPFit, MLFit, maxima_group
+from trialwise.inference.individual.search import Search
+from trialwise.inference.individual.space import Bounds, Space, make_space, read_bounds
+from trialwise.inference.job import Job, whole_number
+from trialwise.model import InputError
+
+MOST_STARTS = 10_000
+
+
+@dataclass(frozen=True)
+class _Individual:
+    starts: int = 32
+    bounds: Bounds = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "starts", whole_number("starts", self.starts, 1, MOST_STARTS))
+        object.__setattr__(self, "bounds", read_bounds(self.bounds))
+
+    def _estimate(self, job: Job, priors: penalty.Penalty, kind: type[MLFit]) -> MLFit:
+        specification, space = formulas.honour(job.specification), priors.space
+        batch = specification.batch(job.engine, space.layout)
+        search = Search(batch.likelihood, priors)
+        starts = space.starts(self.starts, job.seed)
+        maxima, settled = Estimation(search, batch, starts, job.cores, job.report).run()
+        found = uncertainty.measure(batch, priors, maxima.point, maxima.gradient)
+        table = results.tabulate(specification.trials, batch, priors, maxima, found)
+        status = results.judge(specification.trials, space, table, found, self.starts, settled)
+        groups = {"maxima": maxima_group(space, maxima.point, found)}
+        if kind is MAPFit:
+            groups["input_priors"] = xr.Dataset(
+                {k: ("input", list(v)) for k, v in priors.table().items()}
+            )
+        else:
+            del table["log_posterior"]
+        groups["estimates"] = xr.Dataset({k: ("sequence", v.tolist()) for k, v in table.items()})
+        fit = kind(specification, groups, status, {"backend": batch.likelihood.backend})
+        if fit.converged and fit.effects()["p_value"].isna().any():
+            note = (
+                "An effect has no p-value where it rests on a single participant, where all its "
+                "estimates are equal, or where a shared parameter has no standard error."
+            )
+            fit = replace(fit, status=replace(status, notes=(*status.notes, note)))
+        return fit
+
+
+@dataclass(frozen=True)
+class ML(_Individual):
+    """Maximum likelihood for each sequence, and a group test on the estimates.
+
+    Attributes:
+        starts: How many searches to run on each sequence.
+        bounds: Natural ranges in place of the parameters' own: {"inverse_temperature": (0, 20)}.
+    """
+
+    def run(self, job: Job) -> MLFit:
+        if job.priors:
+            raise InputError("Maximum likelihood uses no priors. Leave them out, or use MAP.")
+        space = _space(job, frozenset(job.specification.model.parameters()), self.bounds)
+        return self._estimate(job, penalty.flat(space), MLFit)
+
+
+@dataclass(frozen=True)
+class MAP(_Individual):
+    """The posterior mode of each sequence, with the settings of `ML`.
+
+    `priors` are by parameter and on its natural scale: {"inverse_temperature": "gamma(5, 1)"}.
+    The default is normal(link(typical), spread) on the link scale.
+    """
+
+    def run(self, job: Job) -> MLFit:
+        layout = job.specification.design.layout
+        given = penalty.read_priors(layout, job.priors)
+        space = _space(job, frozenset(given), penalty.within_support(layout, given, self.bounds))
+        return self._estimate(job, penalty.make_penalty(space, given), MAPFit)
+
+
+def _space(job: Job, natural: frozenset[str], bounds: Bounds) -> Space:
+    """Those in `natural` are searched on that scale, unless they have slopes, which need a link."""
+    design = job.specification.design
+    declared = design.layout.model.parameters()
+    layout = replace(
+        design.layout, natural=natural.intersection(declared) - formulas.sloped_parameters(design)
+    )
+    return make_space(layout, bounds, design.predictors, formulas.shared_parameters(design))
