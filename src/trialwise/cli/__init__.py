@@ -1,0 +1,40 @@
+"""The command line. Each command is a module with a function of its name."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from trialwise.cli import demo, fit, models, simulate
+from trialwise.cli.terminal import guarded, say
+
+app = typer.Typer(
+    help="Model trial-by-trial behaviour in drug, genotype and patient studies.",
+    epilog="Exit status: 0 done, 2 bad input, 3 not converged or interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, models.models, simulate.simulate, fit.fit):
+    app.command()(guarded(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"trialwise {version('trialwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    app(prog_name="trialwise")

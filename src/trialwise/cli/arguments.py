@@ -1,0 +1,129 @@
+"""From what was typed to tasks, models and values."""
+
+import inspect
+import math
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from trialwise.cli.user_code import load_class
+from trialwise.data.cells import as_number
+from trialwise.model import InputError, Model, Task, unknown
+from trialwise.tasks import TASKS
+
+
+def option(panel: str | None, metavar: str | None, about: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=about, rich_help_panel=panel)
+
+
+TaskName = Annotated[
+    str, typer.Argument(metavar="TASK", help=f"{', '.join(TASKS)}; or FILE.py:CLASS.")
+]
+ModelName = Annotated[
+    str, option(None, "NAME", "One that `trialwise models` lists, or FILE.py:CLASS.")
+]
+Seed = Annotated[int, option(None, "S", "The same seed gives the same result.")]
+Encoding = Annotated[str, option("Data", "NAME", "Of the text files, such as cp1252 or utf-16.")]
+Backend = Annotated[str, option("Computing", "NAME", "auto, lanes or xla.")]
+Device = Annotated[str, option("Computing", "NAME", "cpu or gpu.")]
+Repeated = list[str] | None
+
+
+def find_task(name: str) -> Task:
+    if not _in_a_file(name):
+        if name.casefold() not in TASKS:
+            raise unknown("task", name, [*TASKS, "FILE.py:CLASS"])
+        return TASKS[name.casefold()]()
+    task = load_class(name, Task)
+    try:
+        inspect.signature(task).bind()
+    except TypeError as error:
+        raise InputError(f"{name} cannot be made: {error}. Give each setting a default.") from None
+    return task()
+
+
+def find_model(name: str, task: Task) -> type[Model]:
+    if name in task.models:
+        return task.models[name]
+    if _in_a_file(name):
+        return load_class(name, Model)
+    if name.casefold() not in task.models:
+        raise unknown(f"model of the task {task.name} named", name, [*task.models, "FILE.py:CLASS"])
+    return task.models[name.casefold()]
+
+
+def _in_a_file(name: str) -> bool:
+    return ":" in name or name.endswith(".py")
+
+
+def pairs(flag: str, form: str, given: Iterable[str] | None) -> dict[str, str]:
+    """NAME=VALUE options as a mapping. A name may hold brackets with = in them: I(a == 1)."""
+    found: dict[str, str] = {}
+    for text in given or ():
+        signs = (sign.start() for sign in re.finditer("=", text))
+        at = next((x for x in signs if _balanced(text[:x])), 0)
+        name, value = text[:at].strip(), text[at + 1 :].strip()
+        if not (name and value):
+            raise InputError(f"{flag} takes {form}, not '{text}'.")
+        if name in found:
+            raise InputError(f"{flag} names '{name}' twice. Keep one.")
+        found[name] = value
+    return found
+
+
+def _balanced(text: str) -> bool:
+    return sum(map(text.count, "([")) == sum(map(text.count, ")]"))
+
+
+def parameter_values(flag: str, given: Repeated, model: type[Model]) -> dict[str, Any]:
+    """A number for each parameter, or for cutpoints a list with commas."""
+    values: dict[str, Any] = {}
+    for name, text in pairs(flag, "PARAMETER=VALUE", given).items():
+        if name not in model.parameters():
+            raise unknown(f"free parameter of {model.__name__} named", name, model.parameters())
+        if model.parameters()[name].link == "ordered":
+            values[name] = [_number(flag, name, part) for part in text.split(",")]
+        else:
+            values[name] = _number(flag, name, text)
+    return values
+
+
+def codings(given: Repeated) -> dict[str, Any]:
+    found: dict[str, Any] = pairs("--coding", "COLUMN=CODING", given)
+    for column, text in found.items():
+        if ":" in text:
+            parts = [[side.strip() for side in part.rpartition(":")] for part in text.split(",")]
+            found[column] = {level: _number("--coding", level, x) for level, _, x in parts if level}
+            if len(found[column]) < len(parts):
+                raise InputError(
+                    f"--coding takes COLUMN=level:number,level:number, with each level once and "
+                    f"decimal points, not '{column}={text}'."
+                )
+    return found
+
+
+def bounds(given: Repeated) -> dict[str, tuple[float, ...]]:
+    found = {}
+    for name, text in pairs("--bounds", "PARAMETER=LOW:HIGH", given).items():
+        if text.count(":") != 1:
+            raise InputError(f"--bounds takes PARAMETER=LOW:HIGH, not '{name}={text}'.")
+        found[name] = tuple(_number("--bounds", name, end) for end in text.split(":"))
+    return found
+
+
+def contrasts(given: Repeated) -> list[tuple[str, str]]:
+    found = []
+    for text in given or ():
+        parameter, _, expression = (part.strip() for part in text.partition(":"))
+        if not (parameter.isidentifier() and expression):
+            raise InputError(f"--contrast takes \"PARAMETER: EXPRESSION\", not '{text}'.")
+        found.append((parameter, expression))
+    return found
+
+
+def _number(flag: str, name: str, text: str) -> float:
+    if not math.isfinite(value := as_number(text.strip())):
+        raise InputError(f"{flag} needs a number for {name}, not '{text}'.")
+    return value

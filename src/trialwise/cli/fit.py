@@ -1,0 +1,157 @@
+"""trialwise fit"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import trialwise as tw
+from trialwise.cli import arguments, user_code
+from trialwise.cli.arguments import (
+    Backend,
+    Device,
+    Encoding,
+    ModelName,
+    Repeated,
+    Seed,
+    TaskName,
+    option,
+    pairs,
+)
+from trialwise.cli.folder import Folder
+from trialwise.cli.methods import choose_method, plan
+from trialwise.cli.results import FILES, finish, write_results
+from trialwise.cli.terminal import say
+from trialwise.engine import Engine
+from trialwise.forward import generator
+from trialwise.inference.job import count_cores
+from trialwise.inference.specification import check_and_design
+
+
+def _many(panel: str, metavar: str, about: str) -> Any:
+    return option(panel, metavar, f"{about} Repeatable.")
+
+
+def _setting(about: str, metavar: str = "N") -> Any:
+    return option("Settings of the method", metavar, about)
+
+
+def fit(
+    task: TaskName,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="CSV or TSV files.")],
+    model: ModelName,
+    out: Annotated[Path | None, option(None, "DIR", "Where to write the results.")] = None,
+    method: Annotated[str, option(None, "NAME", "nuts, em, map or ml.")] = "nuts",
+    seed: Seed = 1,
+    dry_run: Annotated[
+        bool, option(None, None, "Check everything and print what would be fitted.", "--dry-run")
+    ] = False,
+    overwrite: Annotated[
+        bool, option(None, None, "Replace the result that is in DIR.", "--overwrite")
+    ] = False,
+    column: Annotated[Repeated, _many("Data", "ROLE=NAME", "The header of a column.")] = None,
+    missed: Annotated[Repeated, _many("Data", "CODE", "What stands for no response.")] = None,
+    covariates: Annotated[Path | None, option("Data", "FILE", "A table to join by key.")] = None,
+    encoding: Encoding = "utf-8-sig",
+    formula: Annotated[
+        Repeated, _many("Analysis", "FORMULA", '"~ ..." for all parameters, "NAME ~ ..." for one.')
+    ] = None,
+    reference: Annotated[Repeated, _many("Analysis", "COLUMN=LEVEL", "A reference level.")] = None,
+    coding: Annotated[
+        Repeated,
+        _many("Analysis", "COLUMN=CODING", "treatment, sum, centred, helmert, or low:0,high:1."),
+    ] = None,
+    prior: Annotated[Repeated, _many("Analysis", "KEY=PRIOR", 'As "drug=normal(0, 1)".')] = None,
+    fix: Annotated[Repeated, _many("Analysis", "P=VALUE", "Hold at a natural value.")] = None,
+    tie: Annotated[Repeated, _many("Analysis", "P=Q", "Make parameter P equal to Q.")] = None,
+    contrast: Annotated[
+        Repeated, _many("Analysis", '"P: EXPRESSION"', "A linear expression in the terms of P.")
+    ] = None,
+    trajectories: Annotated[
+        bool,
+        option("Analysis", None, "Write what the model records on each trial.", "--trajectories"),
+    ] = False,
+    chains: Annotated[int | None, _setting("nuts: chains.")] = None,
+    warmup: Annotated[int | None, _setting("nuts: warm-up iterations of each chain.")] = None,
+    draws: Annotated[int | None, _setting("nuts: the fewest draws of each chain.")] = None,
+    max_draws: Annotated[int | None, _setting("nuts: the most draws of each chain.")] = None,
+    target_acceptance: Annotated[float | None, _setting("nuts: raise if it diverges.", "X")] = None,
+    ess: Annotated[int | None, _setting("nuts: the bulk effective sample size to reach.")] = None,
+    samples: Annotated[int | None, _setting("em: importance samples for each participant.")] = None,
+    tolerance: Annotated[float | None, _setting("em: in standard errors.", "X")] = None,
+    max_iterations: Annotated[int | None, _setting("em: the most steps in a stage.")] = None,
+    starts: Annotated[int | None, _setting("ml, map: searches for each sequence.")] = None,
+    bounds: Annotated[
+        Repeated, _setting("ml, map: the natural range to search. Repeatable.", "P=LOW:HIGH")
+    ] = None,
+    backend: Backend = "auto",
+    device: Device = "cpu",
+    cores: Annotated[int | None, option("Computing", "N", "All of them by default.")] = None,
+) -> None:
+    """Fit a model, and write a report, the fit and its tables to a folder."""
+    chosen_method = choose_method(
+        method.casefold(),
+        chains=chains,
+        warmup=warmup,
+        draws=draws,
+        max_draws=max_draws,
+        target_acceptance=target_acceptance,
+        ess=ess,
+        samples=samples,
+        tolerance=tolerance,
+        max_iterations=max_iterations,
+        starts=starts,
+        bounds=arguments.bounds(bounds) or None,
+    )
+    # Each refuses a bad value, which a dry run must also do.
+    Engine(backend, device), count_cores(cores), generator(seed)
+    chosen_task = arguments.find_task(task)
+    chosen = _constrained(arguments.find_model(model, chosen_task), fix, tie)
+    references, codings = pairs("--reference", "COLUMN=LEVEL", reference), arguments.codings(coding)
+    priors, contrasts = pairs("--prior", "KEY=PRIOR", prior), arguments.contrasts(contrast)
+    if out is None and not dry_run:
+        raise tw.InputError("Give --out DIR for the results, or --dry-run.")
+    inputs = [*data, *filter(None, [covariates]), *user_code.loaded_files()]
+    folder = Folder(out.expanduser(), "fit", overwrite, inputs) if out else None
+    if folder:
+        asked = ["contrasts.csv"] * bool(contrasts) + ["trajectories.csv"] * trajectories
+        folder.check([*FILES, *asked])
+
+    trials = tw.read(
+        chosen_task,
+        data,
+        columns=pairs("--column", "ROLE=NAME", column),
+        missed=missed or None,
+        covariates=covariates,
+        encoding=encoding,
+    )
+    specification = check_and_design(chosen, trials, formula or (), references, codings)
+    for parameter, expression in contrasts:
+        specification.design.contrast(parameter, expression)
+    for note in trials.summary()["notes"]:
+        say(f"Note: {note}")
+    say(f"{plan(specification, chosen_method, priors)}\n\nMethod: {chosen_method}, seed {seed}\n")
+    if dry_run or folder is None:
+        say("Dry run: nothing was fitted or written.")
+        return
+
+    result = tw.fit(
+        chosen,
+        trials,
+        formula or (),
+        method=chosen_method,
+        reference=references,
+        coding=codings,
+        priors=priors,
+        seed=seed,
+        backend=backend,
+        device=device,
+        cores=cores,
+    )
+    finish(result, write_results(result, folder, contrasts=contrasts, trajectories=trajectories))
+
+
+def _constrained(model: type[tw.Model], fix: Repeated, tie: Repeated) -> type[tw.Model]:
+    if fix:
+        model = model.fix(**arguments.parameter_values("--fix", fix, model))
+    return model.tie(**pairs("--tie", "PARAMETER=OTHER", tie)) if tie else model

@@ -1,0 +1,76 @@
+"""trialwise models"""
+
+import math
+from typing import Annotated
+
+import pandas as pd
+import typer
+
+from trialwise.cli.arguments import find_task
+from trialwise.cli.terminal import say, show
+from trialwise.model import Column, Hidden, Model, Outcome, Response, Stimulus, Task, Tied
+from trialwise.tasks import TASKS
+
+_KEYS = {
+    "participant": "who played",
+    "session": "optional; the model starts afresh in each",
+    "trial": "optional; the order within a sequence",
+}
+
+
+def models(
+    task: Annotated[
+        str | None, typer.Argument(metavar="TASK", help="Only this one; may be FILE.py:CLASS.")
+    ] = None,
+) -> None:
+    """List the tasks, their columns, their models and the models' parameters."""
+    for each in map(find_task, TASKS if task is None else [task]):
+        say(f"{each.name}: {_about(type(each))}".removesuffix(": "), "bold cyan")
+        show(_columns(each))
+        for name, model in each.models.items():
+            say(f"\n{each.name} --model {name}", "bold")
+            say(_about(model))
+            show(_parameters(model))
+        say()
+
+
+def _about(kind: type) -> str:
+    return (kind.__doc__ or "").strip().partition("\n")[0]
+
+
+def _columns(task: Task) -> pd.DataFrame:
+    split = "the model starts afresh for each"
+    rows = [(name, "key", "", _KEYS.get(name, split)) for name in (*task.keys, "trial")]
+    for name, column in task.columns.items():
+        kinds = (x.__name__ for x in (Stimulus, Response, Outcome, Hidden) if isinstance(column, x))
+        about = ["optional"] * column.optional + ["may be empty"] * column.blank + [column.about]
+        rows.append(
+            (name, next(kinds, "").lower(), _values(column), "; ".join(filter(None, about)))
+        )
+    return pd.DataFrame(rows, columns=["column", "kind", "values", "meaning"])
+
+
+def _values(column: Column) -> str:
+    levels = list(column.levels or ())
+    first = levels[0] if len(levels) > 4 else None
+    if isinstance(first, int) and levels == list(range(first, first + len(levels))):
+        return f"{first}, {first + 1}, ..., {levels[-1]}"
+    return ", ".join(map(str, levels)) or _range(column.lower, column.upper)
+
+
+def _range(lower: float, upper: float) -> str:
+    if math.isinf(upper):
+        return "any number" if math.isinf(lower) else f"{lower:g} or more"
+    return f"{upper:g} or less" if math.isinf(lower) else f"{lower:g} to {upper:g}"
+
+
+def _parameters(model: type[Model]) -> pd.DataFrame:
+    rows: list[tuple[str, ...]] = []
+    for name, each in model.parameters().items():
+        span = {"ordered": f"{each.size} increasing numbers", "log": "above 0"}.get(each.link)
+        shared = "shared by everybody" * each.shared
+        rows.append((name, each.symbol, span or _range(each.lower, each.upper), each.link, shared))
+    for name, to in model.constraints().items():
+        held = f"tied to {to.to}" if isinstance(to, Tied) else f"fixed at {to}"
+        rows.append((name, "", held, "", ""))
+    return pd.DataFrame(rows, columns=["parameter", "symbol", "range", "link", "note"])

@@ -1,0 +1,79 @@
+"""trialwise simulate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import pandas as pd
+
+import trialwise as tw
+from trialwise.cli import arguments, user_code
+from trialwise.cli.arguments import Backend, Device, Encoding, ModelName, Repeated, Seed, option
+from trialwise.cli.cohort import read_cohort
+from trialwise.cli.folder import check_writable, is_among, writing
+from trialwise.cli.terminal import say
+from trialwise.data import write_table
+from trialwise.forward.values import labels
+from trialwise.inference.storage import replacing
+from trialwise.report.formatting import count
+
+
+def simulate(
+    task: arguments.TaskName,
+    model: ModelName,
+    out: Annotated[Path, option(None, "FILE.csv", "Where to write the trials.")],
+    participants: Annotated[int | None, option(None, "N", "How many to simulate.")] = None,
+    sessions: Annotated[int, option(None, "N", "How many each participant plays.")] = 1,
+    seed: Seed = 1,
+    values: Annotated[
+        Repeated,
+        option(None, "PARAMETER=VALUE", "A natural value for everybody. Repeatable.", "--set"),
+    ] = None,
+    cohort: Annotated[
+        Path | None,
+        option("Data", "FILE", "In place of N: a table of participants, groups and parameters."),
+    ] = None,
+    encoding: Encoding = "utf-8-sig",
+    overwrite: Annotated[bool, option(None, None, "Replace the file.", "--overwrite")] = False,
+    backend: Backend = "auto",
+    device: Device = "cpu",
+) -> None:
+    """Write simulated trials, with the generating values, that `fit` reads as they are."""
+    chosen_task = arguments.find_task(task)
+    chosen = arguments.find_model(model, chosen_task)
+    stated = arguments.parameter_values("--set", values, chosen)
+    if (participants is None) == (cohort is None):
+        raise tw.InputError("Give either --participants N or --cohort FILE.")
+    out = out.expanduser()
+    _check_output(out, overwrite, [*user_code.loaded_files(), *filter(None, [cohort])])
+    table = read_cohort(cohort, chosen_task, chosen, encoding) if cohort else pd.DataFrame()
+    tabled = [name for name in chosen.parameters() if labels(chosen, name)[0] in table]
+    if twice := [name for name in tabled if name in stated]:
+        raise tw.InputError(f"{twice[0]} is both in {cohort} and in --set. Keep one.")
+
+    trials = tw.simulate(
+        chosen_task,
+        chosen,
+        table if participants is None else participants,
+        seed=seed,
+        parameters=stated,
+        sessions=sessions,
+        backend=backend,
+        device=device,
+    )
+    with writing(out), replacing(out, overwrite) as draft:
+        write_table(trials, draft)
+    if drawn := [name for name in chosen.parameters() if name not in (*stated, *tabled)]:
+        say(f"Not given, so at or around their typical values: {', '.join(drawn)}.")
+    people = count(len(trials.participants), "participant")
+    say(f"Wrote {count(len(trials), 'simulated trial')} of {people} to {out}")
+
+
+def _check_output(out: Path, overwrite: bool, inputs: list[Path]) -> None:
+    with writing(out):
+        if out.suffix.lower() != ".csv" or out.is_dir():
+            raise tw.InputError(f"--out must name a .csv file, not {out}.")
+        if is_among(out, inputs):
+            raise tw.InputError(f"{out} is an input of this command. Choose another --out.")
+        if out.exists() and not overwrite:
+            raise tw.InputError(f"{out} exists. Choose another --out, or pass --overwrite.")
+        check_writable(out.parent)

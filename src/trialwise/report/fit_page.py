@@ -1,0 +1,56 @@
+"""The page for one fit: findings first, then what they rest on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from trialwise.inference.fit import Fit
+from trialwise.report import diagnostics, findings, individuals, record
+from trialwise.report.blocks import Page, Section
+from trialwise.report.formatting import count
+from trialwise.report.rendering import write_page
+
+
+def write_report(
+    fit: Fit,
+    path: Path,
+    overwrite: bool = False,
+    *,
+    contrasts: pd.DataFrame | None = None,
+    opening: Sequence[Section] = (),
+) -> Path:
+    """Write the page. `contrasts` are rows of `fit.contrast`, and `opening` goes first."""
+    return write_page(fit_page(fit, contrasts, opening), path, overwrite)
+
+
+def fit_page(
+    fit: Fit, contrasts: pd.DataFrame | None = None, opening: Sequence[Section] = ()
+) -> Page:
+    specification, trials = fit.specification, fit.specification.trials
+    effects = fit.effects()
+    sections = [
+        *opening,
+        findings.effects(fit, effects, contrasts),
+        findings.group_means(fit),
+        individuals.participants(fit),
+        diagnostics.diagnostics(fit, effects),
+        record.data(trials),
+        record.specification(fit),
+        record.provenance(fit),
+    ]
+    subtitle = [
+        count(
+            len(trials.participants), "simulated participant" if trials.simulated else "participant"
+        ),
+        count(len(trials), "trial"),
+        f"fitted by {fit.method.upper()}",
+        "converged" if fit.converged else "not converged",
+    ]
+    return Page(
+        f"{specification.model.__name__} on the {trials.task.name} task",
+        " · ".join(subtitle),
+        [section for section in sections if section.blocks],
+        fit.status.problems,
+        trials.simulated,
+    )

@@ -1,0 +1,98 @@
+"""The groups that a design compares: its factors, and its numbers with two values."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from trialwise.design.expressions import columns_in, level_name
+from trialwise.inference.fit import Fit
+from trialwise.inference.specification import Specification
+
+MOST_GROUPS = 24
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One column of the data.
+
+    Attributes:
+        levels: Its labels, in the order of the design's marginal means.
+        of_sequence: The label of each sequence; None if it changes within one.
+        within: Some participant has more than one level.
+    """
+
+    name: str
+    levels: list[str]
+    of_sequence: pd.Series | None
+    within: bool
+
+
+def groupings(specification: Specification) -> list[Grouping]:
+    """Those between participants come first."""
+    design, trials = specification.design, specification.trials
+    answered, found = ~trials.missed, []
+    for name, support in design.support.items():
+        if len(support) < 2 or name == "participant":
+            continue
+        values = trials.predictor(name)[answered]
+        rows = _labels(specification, name, values, values)
+        levels = _labels(specification, name, pd.Series(support), values)
+        by_sequence = rows.groupby(trials.sequence[answered])
+        constant = by_sequence.nunique().max() == 1
+        of_sequence = by_sequence.first().reindex(range(len(trials.lengths))) if constant else None
+        within = rows.groupby(trials.table["participant"][answered]).nunique().max() > 1
+        found.append(Grouping(name, list(levels), of_sequence, bool(within)))
+    return sorted(found, key=lambda each: each.within)
+
+
+def few_enough(candidates: Iterable[Grouping]) -> list[Grouping]:
+    """Each in turn that keeps the number of combinations readable."""
+    kept: list[Grouping] = []
+    for each in candidates:
+        if math.prod(len(other.levels) for other in (*kept, each)) <= MOST_GROUPS:
+            kept.append(each)
+    return kept
+
+
+def in_formula(specification: Specification, parameter: str) -> set[str]:
+    design = specification.design
+    columns = [x.column for x in design.coefficients if x.parameter == parameter and x.column]
+    labels = {label for column in columns for label in column.term}
+    labels.update(design.offsets.get(parameter, ()))
+    return {name for label in labels for name in columns_in(design.factors[label].tree)}
+
+
+def cells(by: list[Grouping]) -> list[tuple[str, ...]]:
+    return list(product(*(each.levels for each in by)))
+
+
+def cell_label(cell: Iterable[str]) -> str:
+    return ", ".join(cell) or "everybody"
+
+
+def means(fit: Fit, parameter: str, by: list[Grouping]) -> pd.DataFrame:
+    """`parameter`, `group`, `estimate`, `lower` and `upper`: a row for each of `cells(by)`."""
+    table = fit.marginal_means(parameter, [each.name for each in by])
+    labels = pd.DataFrame({"parameter": parameter, "group": list(map(cell_label, cells(by)))})
+    return labels.join(table[["estimate", "lower", "upper"]])
+
+
+def _labels(
+    specification: Specification, name: str, values: pd.Series, observed: pd.Series
+) -> pd.Series:
+    design = specification.design
+    if observed.nunique() <= len(design.support[name]):
+        return values.map({each: f"{name} = {level_name(each)}" for each in values.unique()})
+    # Many numbers that a factor cuts into levels, as in I(age > 50).
+    parts = [
+        np.array([f"{label} = {level}" for level in factor.levels])[
+            factor.evaluate({name: values.to_numpy()}, len(values))[:, 0]
+        ]
+        for label, factor in design.factors.items()
+        if factor.levels and columns_in(factor.tree) == [name]
+    ]
+    return pd.Series(list(map(cell_label, zip(*parts, strict=True))), values.index)

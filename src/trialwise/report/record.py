@@ -1,0 +1,68 @@
+"""The sections that say what was fitted to what, so that it can be repeated."""
+
+from trialwise.data import Trials
+from trialwise.inference.fit import Fit
+from trialwise.report.blocks import Block, Facts, Notes, Section, Table, Text
+from trialwise.report.formatting import count
+
+_MOST_FILES, _MOST_NOTES, _MOST_OPEN_PRIORS = 10, 20, 30
+
+
+def data(trials: Trials) -> Section:
+    summary = trials.summary()
+    lengths = " to ".join(f"{x:,}" for x in sorted({summary["shortest"], summary["longest"]}))
+    facts = {
+        "Task": trials.task.name,
+        "Participants": f"{summary['participants']:,}" + ", simulated" * trials.simulated,
+        "Sequences": f"{summary['sequences']:,}, of {lengths} trials",
+        "Trials": f"{summary['trials']:,}",
+        "Missed trials": f"{summary['missed']:,} ({summary['missed'] / summary['trials']:.1%})",
+        "Read from": ", ".join(_first(summary["files"], _MOST_FILES, "file")),
+    }
+    if summary["covariates"]:
+        facts["Covariates"] = summary["covariates"]
+    return Section("Data", [Facts(facts), Notes(_first(summary["notes"], _MOST_NOTES, "note"))])
+
+
+def _first(items: list[str], most: int, noun: str) -> list[str]:
+    rest = len(items) - most
+    return items if rest <= 0 else [*items[:most], f"and {count(rest, f'more {noun}')}"]
+
+
+def specification(fit: Fit) -> Section:
+    design, model = fit.specification.design, fit.specification.model
+    codings = {}
+    for name, coding in design.coding.items():
+        if isinstance(coding, str):
+            codings[f"Coding of {name}"] = (
+                f"{coding}, with the reference {design.reference.get(name)}"
+            )
+        else:
+            codings[f"Coding of {name}"] = ", ".join(
+                f"{level} = {x:g}" for level, x in coding.items()
+            )
+    about = " ".join((model.__doc__ or "").strip().split("\n\n")[0].split())
+    blocks: list[Block] = [
+        Text(f"{model.__name__}. {about}"),
+        Table(fit.specification.parameter_table(), "Parameters and formulas"),
+        Facts(codings),
+        Notes(design.notes),
+    ]
+    if (priors := fit.prior_table()) is None:
+        blocks.append(Text("This method uses no priors."))
+    else:
+        caption = "Priors are on each parameter's link scale, unless they name another."
+        blocks.append(Table(priors, "Priors", caption, len(priors) > _MOST_OPEN_PRIORS))
+    return Section("Specification", blocks)
+
+
+def provenance(fit: Fit) -> Section:
+    settings = (f"{name} = {value}" for name, value in fit.settings.items() if name != "seed")
+    facts = {
+        "Method": fit.about,
+        "Seed": fit.settings["seed"],
+        "Settings": ", ".join(settings),
+        "Versions": ", ".join(f"{name} {version}" for name, version in fit.versions.items()),
+        "Data hash (SHA-256)": fit.specification.trials.hash,
+    }
+    return Section("Reproducibility", [Facts(facts)])
