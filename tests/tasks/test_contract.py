@@ -1,0 +1,155 @@
+"""What every built-in model must do, whatever its task."""
+
+import itertools
+import pickle
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trialwise as tw
+from trialwise.data import write_table
+from trialwise.engine import Engine, Likelihood, Sequences, Simulator, draw_schedules
+from trialwise.forward.bridge import to_trials
+from trialwise.model import Layout
+from trialwise.tasks import TASKS
+
+TRIALS = 30
+EVERY_MODEL = {
+    f"{task.name}/{name}": (task, model)
+    for task in TASKS.values()
+    for name, model in task.models.items()
+}
+
+
+class Case:
+    """A model compiled once for the lane kernel, with simulated sequences."""
+
+    def __init__(self, task, model):
+        self.task, self.model, self.layout = task(trials=TRIALS), model, Layout.plain(model)
+        self.likelihood = Likelihood(self.layout, self.task, Engine("lanes"))
+        self.simulator = Simulator(self.layout, self.task, Engine("lanes"))
+        self.inputs = self.draw(11, np.random.default_rng(1))
+        self.played = self.play(self.inputs, seed=2)
+
+    def draw(self, count, random, shift=0.0):
+        columns = []
+        for each in self.model.parameters().values():
+            offsets = each.spread * (shift + random.normal(0, 0.3, (count, 1)))
+            spread = each.to_natural(each.to_link(each.typical) + offsets)
+            columns.append(np.tile(each.typical_values, (count, 1)) if each.shared else spread)
+        return np.hstack(columns)
+
+    def keys(self, count):
+        splits = {key: np.resize(levels, count) for key, levels in self.task.splits.items()}
+        return pd.DataFrame({"participant": range(count), "session": 1, **splits})
+
+    def play(self, inputs, seed):
+        random = np.random.default_rng(seed)
+        schedules = draw_schedules(self.task, self.keys(len(inputs)).to_dict("records"), random)
+        return self.simulator(schedules, inputs, random)
+
+    def excerpts(self, sequences, lengths):
+        """The opening trials of some of the simulated sequences."""
+        rows = np.concatenate(
+            [TRIALS * s + np.arange(n) for s, n in zip(sequences, lengths, strict=True)]
+        )
+        columns = {name: codes[rows] for name, codes in self.played.columns.items()}
+        return Sequences(columns, np.array(lengths))
+
+
+@pytest.fixture(scope="module", params=EVERY_MODEL)
+def case(request):
+    return Case(*EVERY_MODEL[request.param])
+
+
+@pytest.mark.parametrize("history", [0, 1, 2, 13, 29])
+def test_probabilities_sum_to_one(case, history):
+    levels = [range(len(case.task.columns[name].levels)) for name in case.task.responses]
+    responses = np.array(list(itertools.product(*levels)))
+    count = len(responses)
+    # The first sequence is the history alone, and each other adds one possible response.
+    sequences = case.excerpts([0] * (count + 1), [history] + [history + 1] * count)
+    for name, codes in zip(case.task.responses, responses.T, strict=True):
+        sequences.columns[name][sequences.lengths.cumsum()[1:] - 1] = codes
+    totals, _ = case.likelihood.over(sequences)(case.inputs[[0] * (count + 1)])
+    assert np.exp(totals[1:] - totals[0]).sum() == pytest.approx(1, abs=1e-10)
+
+
+def test_simulator_and_likelihood_agree(case):
+    """At the generating values the gradient has mean zero; at slightly wrong ones it has not."""
+
+    def largest_z(shift):
+        stated, used = (case.draw(1500, np.random.default_rng(3), s) for s in (0, shift))
+        _, gradients = case.likelihood.over(case.play(used, seed=4))(stated)
+        return np.abs(gradients.mean(axis=0) / gradients.std(axis=0)).max() * np.sqrt(len(used))
+
+    assert largest_z(shift=0) < 4
+    assert largest_z(shift=0.15) > 4
+
+
+def test_gradients_match_finite_differences(case):
+    batch = case.likelihood.over(case.played)
+    steps = 1e-6 * np.eye(case.inputs.shape[1])
+    slopes = [(batch(case.inputs + h)[0] - batch(case.inputs - h)[0]) / 2e-6 for h in steps]
+    gradients = batch(case.inputs)[1]
+    np.testing.assert_allclose(gradients, np.transpose(slopes), rtol=1e-5, atol=1e-6)
+    assert np.abs(gradients).max(axis=0).all(), "a free parameter has no effect"
+
+
+def test_padding_and_order_change_nothing(case):
+    order = np.random.default_rng(5).permutation(11)
+    lengths = np.array([30, 1, 7, 30, 2, 19, 4, 11, 25, 3, 16])
+    together = case.likelihood.over(case.excerpts(order, lengths))(case.inputs[order])
+    for index, (sequence, length) in enumerate(zip(order, lengths, strict=True)):
+        alone = case.likelihood.over(case.excerpts([sequence], [length]))(case.inputs[[sequence]])
+        for one, many in zip(alone, together, strict=True):
+            np.testing.assert_allclose(one[0], many[index], rtol=1e-13)
+
+
+def test_missed_trials_change_nothing(case):
+    missed = np.tile(np.isin(np.arange(TRIALS + 4), [0, 9, 10, TRIALS + 3]), 11)
+    columns = {}
+    for name, codes in case.played.columns.items():
+        columns[name] = np.full(len(missed), tw.BLANK if case.task.columns[name].levels else np.nan)
+        columns[name][~missed] = codes
+    gappy = case.likelihood.over(Sequences(columns, case.played.lengths + 4, missed))(case.inputs)
+    np.testing.assert_equal(gappy, case.likelihood.over(case.played)(case.inputs))
+
+
+def test_the_lane_kernel_equals_xla(case):
+    ragged = case.excerpts(range(11), range(TRIALS - 10, TRIALS + 1))
+    xla = Likelihood(case.layout, case.task, Engine("xla"))
+    assert (case.likelihood.backend, xla.backend) == ("lanes", "xla")
+    results = (each.over(ragged)(case.inputs) for each in (case.likelihood, xla))
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)
+
+
+def test_simulated_data_pass_the_reader(case, tmp_path):
+    rows = case.keys(11).merge(pd.DataFrame({"trial": range(TRIALS)}), how="cross")
+    trials = to_trials(case.task, rows, case.played)
+    write_table(trials, tmp_path / "simulated.csv")
+    again = tw.read(case.task, tmp_path / "simulated.csv")
+    assert again.simulated
+    assert not again.missed.any()
+    for name in case.likelihood.rules.read:
+        np.testing.assert_array_equal(again.codes(name), case.played.columns[name])
+
+
+def test_a_model_describes_itself_and_can_be_sent_to_a_worker(case):
+    assert vars(case.model)["__doc__"]
+    assert all(parameter.symbol for parameter in case.model.parameters().values())
+    assert all(column.about for column in case.task.columns.values())
+    assert case.likelihood.rules.recorded
+    assert pickle.loads(pickle.dumps((case.task, case.model))) == (case.task, case.model)
+
+
+@pytest.mark.parametrize("task", TASKS.values())
+def test_impossible_settings_are_refused(task):
+    for setting in fields(task):
+        fractions = [2.5] if isinstance(setting.default, int) else []
+        for value in (-1, 10**9, np.nan, "many", None, *fractions):
+            with pytest.raises(tw.InputError, match=f"{setting.name}=.* must be"):
+                replace(task(), **{setting.name: value})
