@@ -1,5 +1,6 @@
 """Model trial-by-trial behaviour in drug, genotype and patient studies."""
 
+from trialwise.checks import bootstrap_test
 from trialwise.data import Trials, read
 from trialwise.engine import SlowModelWarning
 from trialwise.forward import log_likelihood, simulate, trajectories
@@ -7,6 +8,7 @@ from trialwise.inference.em import EM
 from trialwise.inference.fit import Fit
 from trialwise.inference.fitting import fit
 from trialwise.inference.individual import MAP, ML
+from trialwise.inference.sampling import NUTS
 from trialwise.inference.specification import Specification, specify
 from trialwise.inference.status import ConvergenceWarning
 from trialwise.loading import load
@@ -40,6 +42,7 @@ __all__ = [
     "EM",
     "MAP",
     "ML",
+    "NUTS",
     "Bernoulli",
     "Categorical",
     "ConvergenceWarning",
@@ -66,6 +69,7 @@ __all__ = [
     "Trial",
     "Trials",
     "Unit",
+    "bootstrap_test",
     "fit",
     "load",
     "log_likelihood",

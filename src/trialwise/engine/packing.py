@@ -22,23 +22,34 @@ class Sequences:
 
 
 class Packing:
-    """Places sequences in slots, `width` to a block, those of like length together.
+    """Places sequences in slots, `width` to a block.
+
+    Args:
+        slots, size: The slot of each sequence, and how many slots there are. By default,
+            sequences of like length go together.
 
     Attributes:
         blocks: The number of blocks, then each block's first step and the one past its last.
-        slots: The slot of each sequence.
         occupants: The sequence in each slot. Spare slots name one too, but hold no trials.
     """
 
-    def __init__(self, lengths: NDArray[np.intp], width: int | None) -> None:
-        self.width = width = width or len(lengths)
-        order = np.argsort(-lengths, kind="stable")
-        self.slots = np.argsort(order)
-        self.occupants = np.pad(order, (0, -len(order) % width), mode="edge")
-        steps = np.maximum(lengths[order[::width]], 1)
+    def __init__(
+        self,
+        lengths: NDArray[np.intp],
+        width: int | None,
+        slots: NDArray[np.intp] | None = None,
+        size: int | None = None,
+    ) -> None:
+        self.slots = np.argsort(np.argsort(-lengths, kind="stable")) if slots is None else slots
+        size = size or len(lengths)
+        self.width = width = width or size
+        self.occupants = np.zeros(size + -size % width, np.intp)
+        self.occupants[self.slots] = range(len(lengths))
+        block, lane = np.divmod(self.slots, width)
+        steps = np.ones(len(self.occupants) // width, np.intp)
+        np.maximum.at(steps, block, lengths)
         ends = np.cumsum(steps)
         self.blocks = np.array([(len(ends), 0), *zip(ends - steps, ends, strict=True)], np.int64)
-        block, lane = np.divmod(self.slots, width)
         shift = (ends - steps)[block] - (np.cumsum(lengths) - lengths)
         self._steps = np.arange(lengths.sum()) + np.repeat(shift, lengths)
         self._lanes = np.repeat(lane, lengths)

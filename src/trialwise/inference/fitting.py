@@ -15,12 +15,14 @@ from trialwise.inference.hierarchical import HierarchicalFit
 from trialwise.inference.individual import MAP, ML, MAPFit, MLFit
 from trialwise.inference.job import Job, Method, count_cores, whole_number
 from trialwise.inference.progress import show_progress
+from trialwise.inference.sampling import NUTS
 from trialwise.inference.specification import check_and_design
 from trialwise.inference.status import ConvergenceWarning
 from trialwise.model import Model, unknown
 
 #: By name, each method and the kind of fit that it returns.
 METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {
+    "nuts": (NUTS, HierarchicalFit),
     "em": (EM, EMFit),
     "map": (MAP, MAPFit),
     "ml": (ML, MLFit),

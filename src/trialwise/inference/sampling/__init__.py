@@ -1,0 +1,5 @@
+"""NUTS on the hierarchy."""
+
+from trialwise.inference.sampling.nuts import NUTS
+
+__all__ = ["NUTS"]

@@ -1,0 +1,88 @@
+"""The group-level quantities as one unconstrained vector, and their prior."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag
+
+from trialwise.design import Design, Prior, Priors
+from trialwise.inference.summaries import Floats
+from trialwise.model import InputError
+
+
+class Group:
+    """The vector holds coefficients (cutpoints as the first and log gaps), log SDs, and then
+    each block's correlations as the inverse tanh of partial correlations."""
+
+    def __init__(self, design: Design, priors: Priors) -> None:
+        self._design, self._priors = design, priors
+        self.size = len(design.quantities)
+        for prior, coefficient in zip(priors.coefficients, design.coefficients, strict=True):
+            if prior.family == "flat":
+                raise InputError(
+                    f"{coefficient.label} needs a proper prior, such as normal(0, 1): a learning "
+                    "model's likelihood levels off, so under a flat one there is no posterior."
+                )
+
+    def constrain(self, vector: Array) -> tuple[Array, Array, Array, Array]:
+        """The coefficients, the effects' Cholesky factor L, `design.quantities`, the log prior."""
+        from numpyro.distributions import transforms
+
+        design, priors = self._design, self._priors
+        at = len(design.coefficients) + len(design.effects)
+        coefficients, log_sds = (
+            vector[: len(design.coefficients)],
+            vector[len(design.coefficients) : at],
+        )
+        sds, log_prior = jnp.exp(log_sds), log_sds.sum()
+        for start, stop in priors.ordered:
+            log_prior += vector[start + 1 : stop].sum()
+            ordered = transforms.OrderedTransform()(vector[start:stop])
+            coefficients = coefficients.at[start:stop].set(ordered)
+        log_prior += _log_density(priors.coefficients, coefficients) + _log_density(priors.sds, sds)
+
+        roots, correlations = [jnp.zeros((0, 0))], []
+        for size in map(len, design.blocks):
+            root = jnp.ones((1, 1))
+            if size > 1:
+                free = vector[at : (at := at + size * (size - 1) // 2)]
+                transform = transforms.CorrCholeskyTransform()
+                root = transform(free)
+                log_prior += transform.log_abs_det_jacobian(free, root)
+                log_prior += priors.correlation.distribution(size).log_prob(root)
+                correlations.append((root @ root.T)[np.tril_indices(size, -1)])
+            roots.append(root)
+        quantities = jnp.concatenate([coefficients, sds, *correlations])
+        return coefficients, sds[:, None] * block_diag(*roots), quantities, log_prior
+
+    def typical(self) -> tuple[Floats, Floats]:
+        """A plausible vector, and the scale on which each element is uncertain at the outset."""
+        design, parameters = self._design, self._design.layout.model.parameters()
+        scales = np.array(
+            [
+                parameters[x.parameter].spread * x.scale
+                for x in (*design.coefficients, *design.effects)
+            ]
+        )
+        count = len(design.coefficients)
+        centre, spread = np.zeros(self.size), np.ones(self.size)
+        centre[:count] = [each.centre for each in design.coefficients]
+        centre[count : len(scales)] = np.log(scales[count:] / 2)
+        spread[:count] = scales[:count]
+        for start, stop in self._priors.ordered:
+            cutpoints = parameters[design.coefficients[start].parameter].typical_values
+            centre[start:stop], spread[start:stop] = [cutpoints[0], *np.log(np.diff(cutpoints))], 1
+        return centre, spread
+
+
+def _log_density(priors: Sequence[Prior], values: Array) -> Array:
+    places = defaultdict(list)
+    for index, prior in enumerate(priors):
+        places[prior].append(index)
+    terms = [
+        prior.distribution().log_prob(values[np.array(at)]).sum() for prior, at in places.items()
+    ]
+    return jnp.array(terms).sum()
