@@ -22,6 +22,14 @@ def code_range(column: Column) -> Range:
     return (BLANK if column.blank else 0, len(column.levels) - 1)
 
 
+def are_codes(values: NDArray[Any], ends: tuple[int, int]) -> bool:
+    """Whether all are integers in the range. The kernel takes that on trust."""
+    if values.dtype.kind not in "biuf":
+        return False
+    whole = values.dtype.kind != "f" or np.array_equal(values, np.floor(values))
+    return whole and bool(((values >= ends[0]) & (values <= ends[1])).all())
+
+
 def choose(test: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over a pytree. Selecting, unlike multiplying by zero, discards NaN."""
     return jax.tree.map(lambda first, second: jnp.where(test, first, second), if_true, if_false)
@@ -47,11 +55,14 @@ class Rows:
         )
         columns = [np.where(missed, _MISSED, _ANSWERED)]
         for name in self._rules.read:
-            codes, ends = sequences.columns[name], code_range(self._rules.task.columns[name])
-            if missed.any():
-                codes = np.where(missed & (codes < ends[0] if ends else np.isnan(codes)), 0, codes)
-            if ends and len(codes) and not ends[0] <= codes.min() <= codes.max() <= ends[1]:
-                raise ValueError(f"The codes of '{name}' must lie from {ends[0]} to {ends[1]}.")
+            column = self._rules.task.columns[name]
+            codes, ends = sequences.columns[name], code_range(column)
+            if missed.any() and not column.blank:  # Where a blank has a meaning, `miss` sees it.
+                codes = np.where(missed & (codes < 0 if ends else np.isnan(codes)), 0, codes)
+            if ends and not are_codes(codes, ends):
+                raise ValueError(
+                    f"The codes of '{name}' must be integers from {ends[0]} to {ends[1]}."
+                )
             columns.append(codes)
         columns += [sequences.predictors[name] for name in self._predictors]
         with np.errstate(invalid="ignore"):

@@ -1,6 +1,6 @@
 """A model bound to a task: what it does on one trial, and what it may see while doing it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -126,6 +126,7 @@ class Rules:
             agent = self.layout.agent(inputs, dict.fromkeys(self.layout.predictors, code))
             values = {name: self.typed(name, code) for name in self._columns}
             state = self.start(agent)
+            agent._recorded.clear()  # What `start` records belongs to no trial.
             self.score(agent, state, values)
             learnt = agent.learn(state, self._seen(values))
             self.recorded = {name: value.shape for name, value in agent._recorded.items()}
@@ -133,11 +134,19 @@ class Rules:
             return jax.tree.map(jnp.asarray, [state, learnt, missed])
 
         first, *later = jax.eval_shape(one_trial, np.zeros(len(self.layout.inputs)), np.zeros(()))
-        shapes: Callable[[Any], str] = lambda state: str(jax.tree.map(jnp.shape, state))  # noqa: E731
+        if "log_likelihood" in self.recorded:
+            raise InputError(
+                f"{self.name} records 'log_likelihood', which is always recorded; rename it."
+            )
+
+        def shapes(state: Any) -> Any:
+            return jax.tree.map(jnp.shape, state)
+
+        def outline(state: Any) -> Any:
+            return jax.tree.structure(state), [leaf.shape for leaf in jax.tree.leaves(state)]
+
         for method, state in zip(("learn", "miss"), later, strict=True):
-            if jax.tree.structure(state) != jax.tree.structure(first) or shapes(state) != shapes(
-                first
-            ):
+            if outline(state) != outline(first):
                 raise InputError(
                     f"{self.name}.{method} must return a state shaped like that of `start`, "
                     f"{shapes(first)}, but returns {shapes(state)}."

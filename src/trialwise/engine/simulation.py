@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from trialwise.engine.backend import Engine
 from trialwise.engine.loop import Loop, Range, Runner
 from trialwise.engine.packing import Packing, Sequences
-from trialwise.engine.rows import code_range
+from trialwise.engine.rows import are_codes, code_range
 from trialwise.engine.rules import Rules
 from trialwise.model import InputError, Layout, Task, Trial, unknown
 
@@ -81,16 +81,15 @@ class Simulator:
     def _check_codes(self, columns: Mapping[str, NDArray[Any]]) -> None:
         task = self._rules.task
         for name, column in task.columns.items():
-            if name in columns and (ends := code_range(column)):
-                codes = columns[name]
-                if (
-                    codes.dtype.kind not in "biuf"
-                    or not ends[0] <= codes.min() <= codes.max() <= ends[1]
-                ):
-                    raise InputError(
-                        f"The task '{task.name}' must give '{name}' as the index of a level, "
-                        f"from 0 to {ends[1]}."
-                    )
+            ends = code_range(column)
+            if name in columns and ends and not are_codes(columns[name], ends):
+                raise InputError(
+                    f"The task '{task.name}' must give '{name}' as the index of a level, "
+                    f"from 0 to {ends[1]}."
+                )
+        for name, entry in columns.items():
+            if entry.dtype.kind not in "biuf":
+                raise InputError(f"The task '{task.name}' must give '{name}' as numbers.")
 
 
 def _played(rules: Rules, entries: Entries) -> list[str]:
@@ -129,7 +128,7 @@ def _loop(rules: Rules, entries: Entries) -> Loop:
     def step(inputs: Array, carry: Any, row: Array) -> tuple[Any, Array]:
         (state, previous), player = carry, agent(inputs, row)
         noise = dict(zip(task.responses, row[len(layout.predictors) : leading], strict=True))
-        values, at, sanity = {}, leading, jnp.zeros(())
+        values, given, at, sanity = {}, [], leading, jnp.zeros(())
         for name, shape, kind in entries:
             entry = row[at : (at := at + math.prod(shape))].reshape(shape)
             values[name] = entry.astype({"b": bool, "f": float}.get(kind, int))
@@ -141,9 +140,16 @@ def _loop(rules: Rules, entries: Entries) -> Loop:
                 sanity += sum(distribution.score(values[name]))
             elif make := getattr(task, f"make_{name}", None):
                 values[name] = make(view({**values, "previous": view(previous)}))
+            if jnp.ndim(values[name]):
+                raise InputError(
+                    f"The task '{task.name}' must give '{name}' as one number on each trial, "
+                    f"not an array of shape {jnp.shape(values[name])}."
+                )
+            # Reported before the cast, which would hide a fraction or NaN from the check of codes.
+            given.append(jnp.asarray(values[name], dtype=float))
             values[name] = rules.typed(name, values[name])
         columns = {name: values[name] for name in played}
-        outputs = jnp.stack([sanity, *columns.values()])
+        outputs = jnp.stack([sanity, *given])
         return (rules.learn(player, state, columns), columns), outputs
 
     return Loop(len(layout.inputs), tuple(ranges), begin, step, lambda *_: jnp.zeros(0))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from trialwise.engine.lanes.indexing import Nodes
+from trialwise.engine.lanes.graph import select
+from trialwise.engine.lanes.indexing import Nodes, where
 
 
 def dot_general(left: Nodes, right: Nodes, *, dimension_numbers: Any, **_: Any) -> Nodes:
@@ -14,9 +15,8 @@ def dot_general(left: Nodes, right: Nodes, *, dimension_numbers: Any, **_: Any) 
     def stacked(array: Nodes, batch: Any, summed: Any) -> tuple[Nodes, list[int]]:
         free = [axis for axis in range(array.ndim) if axis not in (*batch, *summed)]
         shape = [math.prod(array.shape[axis] for axis in axes) for axes in (batch, free, summed)]
-        return array.transpose(*batch, *free, *summed).reshape(shape), [
-            array.shape[a] for a in free
-        ]
+        kept = [array.shape[axis] for axis in free]
+        return array.transpose(*batch, *free, *summed).reshape(shape), kept
 
     rows, left_shape = stacked(left, left_batch, left_summed)
     columns, right_shape = stacked(right, right_batch, right_summed)
@@ -33,7 +33,33 @@ def cholesky(matrices: Nodes) -> Nodes:
             factor[row, column] = (
                 rest.apply("sqrt") if row == column else rest * (1 / factor[column, column])
             )
+        # As in XLA, failure spoils the whole factor. Any bad pivot makes the last one bad.
+        definite = factor[-1, -1] > 0
+        for (down, across), entry in np.ndenumerate(factor):
+            if entry.value != 0 or down == across:
+                factor[down, across] = select(definite, entry, math.nan)
     return factors
+
+
+def lu(matrices: Nodes) -> list[Nodes]:
+    """Partial pivoting, as in LAPACK: the two factors in one matrix, the pivots, the row order."""
+    *batches, rows, columns = matrices.shape
+    order = np.broadcast_to(np.arange(rows)[:, None], (*batches, rows, 1))
+    tables = np.concatenate([matrices, order], axis=-1)
+    pivots = np.empty((*batches, min(rows, columns)), dtype=object)
+    for *batch, step in np.ndindex(pivots.shape):
+        table = tables[tuple(batch)]
+        pivot, best = table[0, 0].graph.constant(step), table[step].copy()
+        for row in range(step + 1, rows):
+            larger = abs(table[row, step]) > abs(best[step])
+            pivot, best = select(larger, row, pivot), where(larger, table[row], best)
+        inverse = select(best[step].equals(0), 0, 1 / best[step])
+        for row in range(step + 1, rows):
+            table[row] = where(pivot.equals(row), table[step], table[row])
+            table[row, step] *= inverse
+            table[row, step + 1 : -1] -= best[step + 1 : -1] * table[row, step]
+        pivots[(*batch, step)], table[step] = pivot, best
+    return [tables[..., :-1], pivots, tables[..., -1]]
 
 
 def triangular_solve(

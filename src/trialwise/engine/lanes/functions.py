@@ -11,7 +11,7 @@ import numpy as np
 import scipy.special
 from numpy.polynomial import Chebyshev, Polynomial
 
-from trialwise.engine.lanes.graph import Node, select
+from trialwise.engine.lanes.graph import EXACT, Node, select
 
 # ln 2 in two parts; the first is short enough that its product with an exponent is exact.
 _LN2_HEAD = float(np.float32(math.log(2)))
@@ -50,21 +50,30 @@ def round_away(x: Node) -> Node:
     return select(abs(x - whole) >= 0.5, whole + sign(x), whole)
 
 
-def quotient(a: Node, b: Node) -> Node:
-    """Integer division towards zero."""
-    result = a.apply("quotient", b)
-    if a.range and b.range and b.range[0] > 0:
-        ends = [math.trunc(top / bottom) for top in a.range for bottom in b.range]
-        return result.within(min(ends), max(ends))
-    return result
+def shorten(x: Node, bits: int) -> Node:
+    """Rounded to so many significant bits. Numbers below 2^-900 are left as they are."""
+    unit = (abs(x).apply("exponent") - (bits - 1)).apply("power_of_two")
+    return select((abs(x) > 2.0**-900) & x.is_finite, (x / unit).apply("round") * unit, x)
+
+
+def single(x: Node) -> Node:
+    """The nearest float32."""
+    if x.range and max(map(abs, x.range)) <= 2**24:
+        return x
+    rounded = select(abs(x) < 2.0**-126, 0, shorten(x, 24))
+    return select(abs(rounded) >= 2.0**128, x * math.inf, rounded)
 
 
 def remainder(a: Node, b: Node) -> Node:
-    """Integer remainder, with the sign of `a`."""
-    result = a - b * quotient(a, b)
-    if a.range and b.range and b.range[0] > 0:
-        return result.within(0 if a.range[0] >= 0 else 1 - b.range[1], b.range[1] - 1)
-    return result
+    """C's fmod; but NaN where a / b passes 2^52 and the quotient is no longer exact."""
+    rest, step = abs(a), abs(b)
+    times = rest.apply("quotient", step)
+    # Products of halves are exact, with or without fused multiplication (Dekker, 1971).
+    times_head, step_head = shorten(times, 26), shorten(step, 26)
+    for part in (times_head, times - times_head):
+        rest = rest - part * step_head - part * (step - step_head)
+    rest = select(rest < 0, rest + step, rest)  # The quotient was rounded up.
+    return select(abs(a) < step, a, select(times < EXACT, select(a < 0, -rest, rest), math.nan))
 
 
 def exp(x: Node) -> Node:
@@ -112,6 +121,11 @@ def tanh(x: Node) -> Node:
     return select(x < 0, -size, size)
 
 
+def atanh(x: Node) -> Node:
+    size = 0.5 * log1p(2 * abs(x) / (1 - abs(x)))
+    return select(x < 0, -size, size)
+
+
 def integer_power(x: Node, exponent: int) -> Node:
     if exponent < 0:
         return integer_power(1 / x, -exponent)
@@ -122,8 +136,9 @@ def integer_power(x: Node, exponent: int) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
-    if y.value is not None and y.range and abs(y.value) <= 64:
-        return integer_power(x, int(y.value))
+    if y.range and max(map(abs, y.range)) <= 64 and y.range[1] - y.range[0] <= 16:
+        exponents = range(int(y.range[0]), int(y.range[1]) + 1)
+        return y.pick({exponent: integer_power(x, exponent) for exponent in exponents})
     size = select(y.equals(0) | abs(x).equals(1), 1, exp(y * log(abs(x))))
     whole, even = y.apply("floor").equals(y), (y * 0.5).apply("floor").equals(y * 0.5)
     fractional = select(x.is_finite, math.nan, size + (y - y))
@@ -138,7 +153,7 @@ def _scaled_erfc_series() -> list[float]:
         x = 4 * (1 + t) / (1 - t)
         return scipy.special.erfcx(x) * (1 + 2 * x)
 
-    return Chebyshev.interpolate(scaled, 23).convert(kind=Polynomial).coef.tolist()
+    return list(map(float, Chebyshev.interpolate(scaled, 23).convert(kind=Polynomial).coef))
 
 
 def erfc(x: Node) -> Node:

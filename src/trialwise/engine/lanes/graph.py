@@ -3,18 +3,25 @@
 Equal expressions are one node and constants are folded, so what is known to be zero (most
 derivatives) costs nothing. Integers are held as doubles with their range, which settles the
 sign tests and clamps that JAX puts around every index.
+
+Two departures from IEEE arithmetic follow: a known zero times (or over) anything is zero, even
+NaN, and the sign of a zero is not kept.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 #: Beyond this, compiling takes longer than plain XLA would need for the job.
 MOST_NODES = 60_000
+#: Folded and repeated operations make no nodes but still take time, so operands are counted too.
+MOST_OPERANDS = 4_000_000
+#: Only integers smaller than this have a range: among larger ones, k + 1 may round to k.
+EXACT = 2**52
 
 
 class Unsupported(Exception):
@@ -50,18 +57,22 @@ _COMMUTATIVE = {"add", "multiply", "equal", "and", "or"}
 class Graph:
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Node] = {}
+        self._operands = 0
 
     def leaf(self, name: Hashable, boolean: bool = False) -> Node:
         return self._node(("leaf", name, boolean), "leaf", (), boolean)
 
     def constant(self, value: Any) -> Node:
+        self._operands += 1
+        if self._operands > MOST_OPERANDS:
+            raise Unsupported(f"operations on more than {MOST_OPERANDS:,} numbers")
         if isinstance(value, Node):
             return value
         boolean = isinstance(value, bool | np.bool_)
         value = bool(value) if boolean else float(value)
         node = self._node(repr(value), "constant", (), boolean)
         node.value = value
-        if not boolean and value.is_integer():
+        if not boolean and value.is_integer() and abs(value) < EXACT:
             node.range = (value, value)
         return node
 
@@ -115,7 +126,7 @@ class Node:
         result = self.apply(operation, other)
         if self.range and other.range and result.value is None:
             ends = [float(_FOLDS[operation](a, b)) for a in self.range for b in other.range]
-            if max(map(abs, ends)) < 2**52:
+            if max(map(abs, ends)) < EXACT:
                 return result.within(min(ends), max(ends))
         return result
 
@@ -189,12 +200,21 @@ class Node:
         other = self.graph.constant(other)
         if self.boolean:
             return select(self, other, ~other)
+        if self is other and self.range:
+            return self.graph.constant(True)
         if self.range and other.range:
             if self.range[1] <= other.range[0]:
                 return self >= other
             if self.range[0] >= other.range[1]:
                 return self <= other
         return self.apply("equal", other)
+
+    def pick(self, cases: Mapping[int, Node]) -> Node:
+        """The case for this integer; the keys increase, and the first and last extend outwards."""
+        (_, result), *later = cases.items()
+        for key, case in later:
+            result = select(self >= key, case, result)
+        return result
 
     def _picks_constants(self) -> bool:
         return self.operation == "select" and all(x.value is not None for x in self.arguments[1:])
@@ -206,8 +226,6 @@ class Node:
         return self._logic("or", self.graph.constant(other), neutral=False)
 
     def _logic(self, operation: str, other: Node, neutral: bool) -> Node:
-        if not self.boolean:
-            raise Unsupported(f"bitwise '{operation}' of integers")
         for known, rest in ((self, other), (other, self)):
             if known.value is not None:
                 return rest if known.value == neutral else known
@@ -216,8 +234,6 @@ class Node:
         return self.graph.constant(not neutral) if self is ~other else self.apply(operation, other)
 
     def __invert__(self) -> Node:
-        if not self.boolean:
-            raise Unsupported("bitwise 'not' of integers")
         return self.arguments[0] if self.operation == "not" else self.apply("not")
 
     def __bool__(self) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jax.lax import RoundingMethod
 
-from trialwise.engine.lanes import algebra, functions, indexing
-from trialwise.engine.lanes.graph import Node, Unsupported, select
+from trialwise.engine.lanes import algebra, functions, indexing, integers, ordering
+from trialwise.engine.lanes.graph import Node, select
 from trialwise.engine.lanes.indexing import Nodes
 
 
@@ -19,12 +19,9 @@ def _whole(operation: str, x: Node) -> Node:
 
 
 def _select_case(which: Node, *cases: Node) -> Node:
-    if which.boolean:
-        return select(which, cases[1], cases[0])
-    result = cases[0]
-    for index, case in enumerate(cases[1:], 1):
-        result = select(which >= index, case, result)
-    return result
+    return (
+        select(which, cases[1], cases[0]) if which.boolean else which.pick(dict(enumerate(cases)))
+    )
 
 
 #: Functions of one element of each operand.
@@ -34,6 +31,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
+    "rem": functions.remainder,
     "neg": operator.neg,
     "abs": abs,
     "sign": functions.sign,
@@ -53,28 +51,38 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "log1p": functions.log1p,
     "logistic": functions.logistic,
     "tanh": functions.tanh,
+    "atanh": functions.atanh,
     "erf": functions.erf,
     "erfc": functions.erfc,
     "lt": operator.lt,
     "le": operator.le,
     "gt": operator.gt,
     "ge": operator.ge,
+    "lt_to": ordering.precedes,
+    "le_to": lambda a, b: ~ordering.precedes(b, a),
     "eq": Node.equals,
     "ne": lambda a, b: ~a.equals(b),
     "is_finite": lambda x: x.is_finite,
-    "and": operator.and_,
-    "or": operator.or_,
-    "not": operator.invert,
-    "xor": lambda a, b: (a | b) & ~(a & b),
     "select_n": _select_case,
 }
 
-#: Where integers, or truth values, differ from doubles.
+#: The same, for operands of one of NumPy's kinds: integers or truth values.
 BY_KIND: dict[tuple[str, str], Callable[..., Node]] = {
-    ("div", "i"): functions.quotient,
-    ("rem", "i"): functions.remainder,
-    ("max", "b"): operator.or_,
-    ("min", "b"): operator.and_,
+    ("div", "i"): integers.quotient,
+    ("rem", "i"): integers.remainder,
+    ("and", "i"): integers.bitwise_and,
+    ("or", "i"): lambda a, b: a + b - integers.bitwise_and(a, b),
+    ("xor", "i"): lambda a, b: a + b - 2 * integers.bitwise_and(a, b),
+    ("not", "i"): lambda x: -1 - x,
+    ("shift_left", "i"): integers.shift_left,
+    ("shift_right_arithmetic", "i"): integers.shift_right,
+    ("shift_right_logical", "i"): integers.shift_right_logical,
+    ("and", "b"): operator.and_,
+    ("or", "b"): operator.or_,
+    ("xor", "b"): lambda a, b: ~a.equals(b),
+    ("not", "b"): operator.invert,
+    ("eq", "b"): Node.equals,
+    ("select_n", "b"): _select_case,
 }
 
 
@@ -82,14 +90,12 @@ def each(function: Callable[..., Node], *arrays: Nodes) -> Nodes:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-def convert(x: Node, source: np.dtype, target: np.dtype) -> Node:
-    if target.kind == "b":
-        return x if x.boolean else ~x.equals(0)
-    if x.boolean:
-        return select(x, 1, 0)
-    if target.kind == "c":
-        raise Unsupported("complex numbers")
-    return _whole("truncate", x) if source.kind == "f" and target.kind != "f" else x
+def as_number(x: Node) -> Node:
+    return select(x, 1, 0) if x.boolean else x
+
+
+def as_truth(x: Node) -> Node:
+    return x if x.boolean else ~x.equals(0)
 
 
 def _round(x: Nodes, *, rounding_method: RoundingMethod) -> Nodes:
@@ -103,7 +109,8 @@ def _broadcast(x: Nodes, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> 
 
 
 def _slice(x: Nodes, *, start_indices: Any, limit_indices: Any, strides: Any) -> Nodes:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    window: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)
+    return x[window]
 
 
 def _pad(x: Nodes, fill: Nodes, *, padding_config: Any) -> Nodes:
@@ -135,23 +142,13 @@ def _accumulate(combine: Callable[..., Node], x: Nodes, *, axis: int, reverse: b
     return result
 
 
-def _position(beats: Callable[..., Node], x: Nodes, *, axes: Any, **_: Any) -> Nodes:
-    """Where the first extreme element lies; NaN counts as extreme."""
-    lines = np.moveaxis(x, axes[0], -1)
-    result = np.empty(lines.shape[:-1], dtype=object)
-    for index in np.ndindex(result.shape):
-        line = [select(node, 1, 0) if node.boolean else node for node in lines[index]]
-        best, position = line[0], line[0].graph.constant(0)
-        for place, node in enumerate(line[1:], 1):
-            better = beats(node, best)
-            if not node.range:
-                better |= ~node.equals(node) & best.equals(best)
-            best, position = select(better, node, best), select(better, place, position)
-        result[index] = position
-    return result
+def _reduce_truths(
+    combine: Callable[..., Node], empty: bool, x: Nodes, *, axes: Any, **_: Any
+) -> Nodes:
+    return _reduce(combine, empty, each(as_truth, x), axes=axes)
 
 
-#: Functions of whole arrays, which take the primitive's parameters.
+#: Functions of whole arrays, which take the primitive's parameters. Truth values come as 0 and 1.
 ARRAYWISE: dict[str, Callable[..., Any]] = {
     "copy": lambda x: x,
     "stop_gradient": lambda x: x,
@@ -185,15 +182,18 @@ ARRAYWISE: dict[str, Callable[..., Any]] = {
     "reduce_prod": partial(_reduce, operator.mul, 1),
     "reduce_max": partial(_reduce, functions.maximum, -np.inf),
     "reduce_min": partial(_reduce, functions.minimum, np.inf),
-    "reduce_and": partial(_reduce, operator.and_, True),
-    "reduce_or": partial(_reduce, operator.or_, False),
+    "reduce_and": partial(_reduce_truths, operator.and_, True),
+    "reduce_or": partial(_reduce_truths, operator.or_, False),
     "cumsum": partial(_accumulate, operator.add),
     "cumprod": partial(_accumulate, operator.mul),
     "cummax": partial(_accumulate, functions.maximum),
     "cummin": partial(_accumulate, functions.minimum),
-    "argmax": partial(_position, operator.gt),
-    "argmin": partial(_position, operator.lt),
+    "argmax": partial(ordering.position, operator.gt),
+    "argmin": partial(ordering.position, operator.lt),
+    "sort": ordering.sort,
+    "top_k": ordering.top_k,
     "dot_general": algebra.dot_general,
     "cholesky": algebra.cholesky,
+    "lu": algebra.lu,
     "triangular_solve": algebra.triangular_solve,
 }
