@@ -12,9 +12,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trialwise.inference.em.cohort import Cohort
-from trialwise.inference.em.laplace import Approximation
+from trialwise.inference.em.laplace import Approximation, invert
 from trialwise.inference.em.population import Population
 from trialwise.inference.em.sample import Sample, importance_sample, resample
 from trialwise.inference.summaries import Floats
@@ -41,14 +42,16 @@ class Posteriors(NamedTuple):
 
     Attributes:
         response: The derivative of their effects' posterior mean in the coefficients.
-        matched: An approximation with the sample's moments, for a better sample next time.
+        around, matched: The approximation that was sampled, and one with the sample's moments.
     """
 
+    members: NDArray[np.intp]
     effects: Floats
     weights: Floats
     log_marginal: Floats
     effective_size: Floats
     response: Floats
+    around: Approximation
     matched: Approximation
 
 
@@ -56,7 +59,7 @@ def expect(
     cohort: Cohort, population: Population, position: Floats, around: Approximation, points: Floats
 ) -> tuple[Sums, Posteriors]:
     coefficients, spreads = population.split(position)
-    root = population.root(spreads)
+    root, count = population.root(spreads), population.coefficients
     precision = np.linalg.inv(root).T @ np.linalg.inv(root)
     sample = importance_sample(cohort, coefficients, root, around, points)
     factor = around.posterior(coefficients, root)[1]
@@ -70,41 +73,40 @@ def expect(
     mean = sample.mean(effects + pull)
 
     i, j = population.entries
-    centred = sample.centre(effects)
-    # uᵢuⱼ + ½ (pullᵢ (u + mean)ⱼ + widthᵢⱼ), and the same with i and j exchanged.
-    products = effects[..., i] * effects[..., j]
-    steadied = products + width[:, None, i, j]
-    reach = (effects + mean[:, None]) / 2
-    steadied += pull[..., i] * reach[..., j] + pull[..., j] * reach[..., i]
-    statistics = np.concatenate([gradients + slopes @ drift, steadied], axis=-1)
+    products, reach = effects[..., i] * effects[..., j], (effects + mean[:, None]) / 2
+    control = pull[..., i] * reach[..., j] + pull[..., j] * reach[..., i] + width[:, None, i, j]
+    statistics = np.concatenate([gradients + slopes @ drift, products + control], axis=-1)
     means = sample.mean(statistics)
-    statistics -= means[:, None]
+    weighted = (statistics - means[:, None]) * sample.weights[..., None]
 
-    count = population.coefficients
-    own, weighted = statistics[..., :count], statistics * sample.weights[..., None]
-    by_products = _summed(weighted, products)
-    by_products[:count] += (
-        (drift[:, i] * mean[:, j, None] + drift[:, j] * mean[:, i, None]).sum(0).T
-    )
+    by_products = (weighted.mT @ products).sum(axis=0)
+    by_products[:count] += (drift.mT[..., i] * mean[:, None, j]).sum(axis=0)
+    by_products[:count] += (drift.mT[..., j] * mean[:, None, i]).sum(axis=0)
     by_products[count:] += _restored(sample, width, mean, pull, population)
-    # In β the identity is applied to effects that move by `drift`, so that little is missing.
-    typical = resample(effects, sample.weights, -(-points.shape[1] // _POINTS_FOR_EACH_HESSIAN))
-    moved = cohort.fixed + cohort.random @ drift
-    complete = cohort.curvature(cohort.hessians(coefficients, typical), moved, moved)
-    by_own = (complete - drift.mT @ precision @ drift).sum(0) + _summed(weighted[..., :count], own)
+
+    # Louis' identity holds however the effects move with β, and each side may choose its own way.
+    # Where they can undo β the inputs stay put, so the Hessian, the noisiest part, drops out.
+    absorbed, weighted_own = cohort.absorbed[:, None], weighted[..., :count]
+    moves = np.where(absorbed, cohort.undoing, drift)
+    by_own = weighted_own.mT @ (gradients + slopes @ moves) - drift.mT @ precision @ moves
+    if not absorbed.all():
+        typical = resample(effects, sample.weights, -(-points.shape[1] // _POINTS_FOR_EACH_HESSIAN))
+        left, right = (cohort.fixed + cohort.random @ each for each in (drift, moves))
+        by_own += cohort.curvature(cohort.hessians(coefficients, typical), left, right)
+    by_own = np.where(absorbed, by_own, by_own.mT).sum(axis=0)
     curvature = np.hstack([np.vstack([by_own, by_products[:count].T]), by_products])
 
-    response = drift + sample.covariance(centred, own)
+    response, size = drift + effects.mT @ weighted_own, sample.effective_size
     # Few effective points say little of a covariance, so the last guess keeps some weight.
-    size = sample.effective_size
     trust = (size / (size + population.effects))[:, None, None]
-    covariance = trust * sample.covariance(centred, centred) + (1 - trust) * guess
+    covariance = trust * sample.covariance(sample.centre(effects), effects) + (1 - trust) * guess
     matched = Approximation.matching(
-        coefficients, root, sample.mean(effects), np.linalg.inv(covariance), response
+        coefficients, root, sample.mean(effects), invert(covariance), response
     )
+    summaries = sample.log_marginal, size, response, around, matched
     return (
-        Sums(means.sum(axis=0), curvature, _summed(weighted, weighted)),
-        Posteriors(effects, sample.weights, sample.log_marginal, size, response, matched),
+        Sums(means.sum(axis=0), curvature, (weighted.mT @ weighted).sum(axis=0)),
+        Posteriors(cohort.members, effects, sample.weights, *summaries),
     )
 
 
@@ -137,7 +139,3 @@ def _restored(
     paired = paired + paired.transpose(1, 0, 2, 3)
     paired = paired + paired.transpose(0, 1, 3, 2)
     return paired[population.entries][:, *population.entries] / 2
-
-
-def _summed(left: Floats, right: Floats) -> Floats:
-    return (left.mT @ right).sum(axis=0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trialwise.inference.em.cohort import Cohort
 from trialwise.inference.summaries import Floats
@@ -21,6 +22,10 @@ def times(matrices: Floats, vectors: Floats) -> Floats:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def invert(matrices: Floats) -> Floats:
+    return np.asarray(np.linalg.inv(matrices), dtype=float)
+
+
 class Approximation(NamedTuple):
     """log p(y | β, u) ≈ −½ uᵀ precision u + uᵀ (shift + coupling β), up to terms without u.
 
@@ -32,8 +37,7 @@ class Approximation(NamedTuple):
     coupling: Floats
 
     @classmethod
-    def flat(cls, cohort: Cohort) -> Approximation:
-        size, effects, coefficients = cohort.size, cohort.random.shape[2], cohort.fixed.shape[2]
+    def flat(cls, size: int, effects: int, coefficients: int) -> Approximation:
         shapes = (size, effects, effects), (size, effects), (size, effects, coefficients)
         return cls(*map(np.zeros, shapes))
 
@@ -46,6 +50,9 @@ class Approximation(NamedTuple):
         precision = inverse.T @ _no_wider_than_population(root.T @ precision @ root) @ inverse
         shift = times(precision, mean - response @ coefficients)
         return cls(precision - inverse.T @ inverse, shift, precision @ response)
+
+    def of(self, members: NDArray[np.intp]) -> Approximation:
+        return Approximation(*(each[members] for each in self))
 
     def posterior(
         self, coefficients: Floats, root: Floats, power: float = 1.0
@@ -86,7 +93,7 @@ def laplace(
     for _ in range(_NEWTON_STEPS):
         hessians = cohort.hessians(coefficients, (standard @ root.T)[:, None])
         whitened = np.eye(len(root)) - cohort.curvature(hessians, loadings, loadings)
-        covariance = np.linalg.inv(_no_wider_than_population(whitened))
+        covariance = invert(_no_wider_than_population(whitened))
         step = times(covariance, slope)
         moving &= (step * slope).sum(axis=1) / 2 > _SMALLEST_GAIN
         if not moving.any():

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from trialwise.inference.em.expectation import Posteriors, Sums
+from trialwise.inference.em.laplace import Approximation
 from trialwise.inference.em.population import Population
 from trialwise.inference.summaries import Floats
 
@@ -64,18 +66,26 @@ class Marginal:
     def finite(self) -> bool:
         return bool(np.isfinite(self.value + self.score.sum() + self.information.sum()))
 
+    def gather(self, part: Callable[[Posteriors], Floats]) -> Floats:
+        """Something of every cohort, in the order of the study's participants."""
+        return np.concatenate([part(each) for each in self.posteriors])[self._order]
+
+    def approximation(self, matched: bool) -> Approximation:
+        parts = [each.matched if matched else each.around for each in self.posteriors]
+        return Approximation(*map(np.concatenate, zip(*parts, strict=True))).of(self._order)
+
     @property
     def log_marginals(self) -> Floats:
-        return np.concatenate([each.log_marginal for each in self.posteriors])
+        return self.gather(lambda each: each.log_marginal)
 
     @property
     def effective_sizes(self) -> Floats:
-        return np.concatenate([each.effective_size for each in self.posteriors])
+        return self.gather(lambda each: each.effective_size)
 
     @property
     def value_error(self) -> float:
         """The Monte Carlo SE of `value` if the points were independent; ours are more even."""
-        excess = 1 / self.effective_sizes - 1 / self.posteriors[0].weights.shape[1]
+        excess = self.gather(lambda each: 1 / each.effective_size - 1 / each.weights.shape[1])
         return float(np.sqrt(max(excess.sum(), 0.0)))
 
     @property
@@ -111,6 +121,10 @@ class Marginal:
         covariance = self.covariance()
         shares = (covariance @ self.noise @ covariance).diagonal() / covariance.diagonal()
         return float(np.sqrt(shares.max()))
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(np.concatenate([each.members for each in self.posteriors]))
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats]:

@@ -8,11 +8,10 @@ from numbers import Real
 import numpy as np
 import xarray as xr
 
-from trialwise.inference.em.cohort import split_into_cohorts
 from trialwise.inference.em.marginal import Marginal
 from trialwise.inference.em.population import Population
 from trialwise.inference.em.result import EMFit, result_groups
-from trialwise.inference.em.search import Search, Stage
+from trialwise.inference.em.search import FEWEST_EFFECTIVE, Search, Stage
 from trialwise.inference.job import Job, whole_number
 from trialwise.inference.specification import Specification
 from trialwise.inference.status import Status
@@ -34,8 +33,8 @@ class EM:
     """
 
     samples: int = 2048
-    tolerance: float = 0.03
-    max_iterations: int = 50
+    tolerance: float = 0.05
+    max_iterations: int = 30
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tolerance, Real) and 0 < float(self.tolerance) <= 0.25):
@@ -60,10 +59,10 @@ class EM:
             specification.batch(job.engine),
             Population(design, specification.priors),
         )
-        search = Search(split_into_cohorts(design, batch), population, random)
+        search = Search(design, batch, population, random)
         stages = [
-            Stage("mode", 128, 1.0, min(self.max_iterations, 25)),
-            Stage("moments", max(self.samples // 4, 128), 0.25, min(self.max_iterations, 12)),
+            Stage("mode", 128, 1.0, self.max_iterations),
+            Stage("moments", max(self.samples // 4, 128), 0.5, min(self.max_iterations, 12)),
             Stage("fixed", self.samples, self.tolerance, self.max_iterations),
         ]
         iterations = 0
@@ -96,6 +95,13 @@ class EM:
         elif mode.position_error > _MOST_MONTE_CARLO_ERROR:
             problems.append(
                 f"Monte Carlo error reaches {mode.position_error:.2f} standard errors. Raise "
+                "samples, use fewer participant effects, or use the method 'nuts'."
+            )
+        if specification.design.effects and mode.effective_sizes.min() < FEWEST_EFFECTIVE:
+            worst = specification.trials.participants[int(mode.effective_sizes.argmin())]
+            problems.append(
+                f"Participant {worst}'s posterior is too far from Gaussian: its effective sample "
+                f"is {int(mode.effective_sizes.min())}, and {FEWEST_EFFECTIVE} are needed. Raise "
                 "samples, use fewer participant effects, or use the method 'nuts'."
             )
         measures = {

@@ -36,8 +36,9 @@ class Population:
         self._priors = priors
         self.coefficients, self.effects = len(design.coefficients), len(design.effects)
         entries = [(i, i) for i in range(self.effects)] + list(design.pairs)
-        self.entries = tuple(np.array(entries, dtype=int).reshape(-1, 2).T)
-        self._pairs = tuple(each[self.effects :] for each in self.entries)
+        rows, columns = np.array(entries, dtype=int).reshape(-1, 2).T
+        self.entries = rows, columns
+        self._pairs = rows[self.effects :], columns[self.effects :]
         # Under LKJ(η) the partial correlations are independent, each Beta(shape, shape) on (−1, 1).
         ends = {j: block.stop for block in design.blocks for j in block}
         eta = priors.correlation.arguments[0]

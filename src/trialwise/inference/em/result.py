@@ -116,12 +116,11 @@ def result_groups(
     half = random.standard_normal((_DRAWS // 2, len(mode.position))) @ mode.covariance_root().T
     deviations = np.vstack([half, -half])
     # Effects are drawn given the mode, then follow the drawn coefficients to first order.
-    effects = np.concatenate(
-        [
+    effects = mode.gather(
+        lambda each: (
             np.array([random.permutation(x) for x in resample(each.effects, each.weights, _DRAWS)])
             + population.split(deviations)[0] @ each.response.mT
-            for each in mode.posteriors
-        ]
+        )
     )
     with np.errstate(all="ignore"):  # An unconverged fit can have huge standard errors.
         draws = population.quantities(mode.position + deviations)

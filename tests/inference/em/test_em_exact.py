@@ -1,0 +1,197 @@
+"""EM against answers found another way: closed forms for a Gaussian model, and quadrature."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from numpyro.distributions import LKJCholesky
+from numpyro.distributions.transforms import CorrCholeskyTransform
+from scipy import optimize, special, stats
+
+import trialwise as tw
+from trialwise.tasks import bandit
+
+pytestmark = pytest.mark.slow
+
+PRIORS = {"Intercept": "normal(0, 2)", "coefficients": "normal(0, 2)", "sd": "half_normal(1)"}
+TIGHT = tw.EM(tolerance=1e-4)
+
+
+class Ratings(tw.Task):
+    rating = tw.Response()
+
+
+class Level(tw.Model):
+    level = tw.Real()
+
+    def respond(self, state, trial):
+        return tw.Gaussian(self.level, 1.0)
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    """Simulated, with ragged sessions, one of them absent."""
+    random = np.random.default_rng(1)
+    table = pd.MultiIndex.from_product(
+        [range(14), [1, 2], range(6)], names=["participant", "session", "trial"]
+    ).to_frame(index=False)
+    table = table.assign(
+        post=table["session"] - 1, dose=table["participant"] % 2, x=random.normal(size=len(table))
+    )
+    own = random.normal(size=(14, 3)) @ [[1, 0.4, 0.2], [0, 0.6, -0.3], [0, 0, 0.5]] + [1, 0.5, 0]
+    own = own[table["participant"]]
+    level = own[:, 0] + own[:, 1] * table["post"] + own[:, 2] * table["x"] + 0.7 * table["dose"]
+    table["rating"] = level + random.normal(size=len(table))
+    absent = (table["participant"] == 3) & (table["session"] == 2)
+    return table[~absent & (random.random(len(table)) > 0.15)]
+
+
+class MixedModel:
+    """The ratings as one multivariate normal, with its exact mode and curvature."""
+
+    def __init__(self, table, effects, correlated):
+        columns = table.assign(one=1.0)
+        self.y = table["rating"].to_numpy() - 3
+        self.x = columns[["one", "dose", "post", "x"]].to_numpy(float)
+        self.z = columns[effects].to_numpy(float)
+        self.person, self.correlated = table["participant"].to_numpy(), correlated
+        size = len(effects)
+        start = np.zeros(4 + size + correlated * size * (size - 1) // 2)
+        with jax.enable_x64(True):
+            both = jax.jit(jax.value_and_grad(self.loss))
+            self.mode = optimize.minimize(both, start, jac=True, tol=1e-7).x
+            nudges = 1e-5 * np.eye(len(start))
+            rows = [(both(self.mode + h)[1] - both(self.mode - h)[1]) / 2e-5 for h in nudges]
+            self.covariance = np.linalg.inv(np.array(rows))
+            self.population, self.marginal, _ = map(np.array, jax.jit(self.parts)(self.mode))
+
+    def parts(self, position):
+        size = self.z.shape[1]
+        log_sds, free = position[4 : 4 + size], position[4 + size :]
+        prior = jnp.sum(log_sds - jnp.exp(2 * log_sds) / 2) - jnp.sum(position[:4] ** 2) / 8
+        root = jnp.eye(size)
+        if self.correlated:
+            root = CorrCholeskyTransform()(free)
+            prior += LKJCholesky(size, 2.0).log_prob(root)
+            prior += CorrCholeskyTransform().log_abs_det_jacobian(free, root)
+        root = jnp.exp(log_sds)[:, None] * root
+        same = self.person[:, None] == self.person
+        return root @ root.T, self.z @ root @ root.T @ self.z.T * same + np.eye(len(self.y)), prior
+
+    def loss(self, position):
+        _, marginal, prior = self.parts(position)
+        normal = jax.scipy.stats.multivariate_normal
+        return -normal.logpdf(self.y, self.x @ position[:4], marginal) - prior
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        (" + (post + x | participant)", ["one", "post", "x"], True),
+        (" + (post || participant)", ["one", "post"], False),
+        ("", [], False),
+    ],
+    ids=["correlated", "uncorrelated", "pooled"],
+)
+def pair(request, ratings):
+    bar, effects, correlated = request.param
+    priors = {key: prior for key, prior in PRIORS.items() if effects or key != "sd"}
+    formula = f"~ offset(3) + dose + post + x{bar}"
+    fit = tw.fit(Level, tw.read(Ratings, ratings), formula, method=TIGHT, priors=priors)
+    return fit, MixedModel(ratings, effects, correlated)
+
+
+def test_mode_is_that_of_the_closed_form(pair):
+    fit, exact = pair
+    sds = np.sqrt(exact.population.diagonal())
+    correlations = (exact.population / np.outer(sds, sds))[np.tril_indices(len(sds), -1)]
+    expected = [*exact.mode[:4], *sds, *correlations[: len(correlations) * exact.correlated]]
+    assert fit.converged
+    assert_allclose(fit.effects()["estimate"], expected, atol=2e-4)
+
+
+def test_standard_errors_come_from_the_marginal_information(pair):
+    fit, exact = pair
+    effects, errors = fit.effects(), np.sqrt(exact.covariance.diagonal())
+    assert_allclose(effects["sd"][:4], errors[:4], rtol=1e-3)
+    sds = effects[effects["term"].str.startswith("sd(")]
+    widths = np.log(sds["upper"] / sds["lower"]) / (2 * 1.96)  # From 2,000 draws.
+    assert_allclose(widths, errors[4 : 4 + len(sds)], rtol=0.08)
+
+
+def test_contrast_is_exact(pair):
+    fit, exact = pair
+    weights = np.array([0, 1, -2, 0])
+    estimate = weights @ exact.mode[:4] + 1
+    sd = np.sqrt(weights @ exact.covariance[:4, :4] @ weights)
+    reference = stats.t(13) if exact.z.size else stats.norm()
+    row = fit.contrast("level", "dose - 2 * post + 1").iloc[0]
+    margin, p_value = reference.ppf(0.975) * sd, 2 * reference.sf(abs(estimate) / sd)
+    found = row[["estimate", "sd", "lower", "upper"]].to_numpy(float)
+    assert_allclose(found, [estimate, sd, estimate - margin, estimate + margin], atol=1e-3)
+    assert np.log(row["p_value"]) == pytest.approx(np.log(p_value), rel=2e-3)
+    d = estimate / np.sqrt(exact.population.trace()) if exact.z.size else np.nan
+    assert row["d"] == pytest.approx(d, rel=1e-3, nan_ok=True)
+
+
+def test_integrated_bic_is_within_its_monte_carlo_error(pair):
+    fit, exact = pair
+    expected = stats.multivariate_normal(exact.x @ exact.mode[:4], exact.marginal).logpdf(exact.y)
+    margin = 2 * fit.integrated_bic_error + 1e-4
+    assert margin < 0.4
+    assert fit.log_marginal_likelihood == pytest.approx(expected, abs=margin / 2)
+    bic = len(exact.mode) * np.log(len(exact.y)) - 2 * expected
+    assert fit.integrated_bic == pytest.approx(bic, abs=margin)
+    assert fit.status.measures["Integrated BIC"] == round(fit.integrated_bic, 2)
+
+
+def test_participant_estimates_are_the_best_linear_predictions(pair, ratings):
+    fit, exact = pair
+    residuals = np.linalg.solve(exact.marginal, exact.y - exact.x @ exact.mode[:4])
+    own = exact.z @ exact.population @ exact.z.T * (exact.person[:, None] == exact.person)
+    found = fit.participants().astype({"participant": int, "session": int})
+    rows = ratings.merge(found, on=["participant", "session"], how="left")
+    predicted = rows["level"] + rows["level.x"] * rows["x"]
+    assert_allclose(predicted, 3 + exact.x @ exact.mode[:4] + own @ residuals, atol=0.1)
+
+
+def test_learning_rates_against_quadrature():
+    """Short sessions and a probit link: these posteriors are skewed, with a flat tail."""
+    model = bandit.DeltaRule.fix(inverse_temperature=4)
+    linked = np.random.default_rng(2).normal(0.3, 1.0, 20)
+    people = pd.DataFrame({"learning_rate": special.ndtr(linked)})
+    trials = tw.simulate(bandit.Bandit(trials=50, reversal=10), model, people, seed=3)
+    fit = tw.fit(model, trials, method=TIGHT)
+
+    grid = np.linspace(-9, 9, 1801)
+    rates, curves = special.ndtr(grid), []
+    for _, rows in trials.table.groupby("participant", sort=False):
+        values, curve = np.zeros((2, len(grid))), 0
+        for choice, reward in zip(rows["choice"].astype(int) - 1, rows["reward"], strict=True):
+            curve += special.log_expit(4 * (values[choice] - values[1 - choice]))
+            values[choice] += rates * (reward - values[choice])
+        curves.append(curve)
+
+    def log_marginal(mean, log_sd):
+        joint = np.array(curves) + stats.norm.logpdf(grid, mean, np.exp(log_sd))
+        return special.logsumexp(joint, axis=1, b=grid[1] - grid[0])
+
+    def loss(x):
+        return x[0] ** 2 / 2 + np.exp(2 * x[1]) / 2 - x[1] - log_marginal(*x).sum()
+
+    mode, nudges = optimize.minimize(loss, [0, 0]).x, 1e-3 * np.eye(2)
+    hessian = [
+        [
+            loss(mode + a + b) - loss(mode + a - b) - loss(mode - a + b) + loss(mode - a - b)
+            for a in nudges
+        ]
+        for b in nudges
+    ]
+    errors = np.sqrt(np.linalg.inv(np.array(hessian) / 4e-6).diagonal())
+    effects = fit.effects()
+    found = np.array([effects["estimate"][0], np.log(effects["estimate"][1])])
+    assert_allclose((found - mode) / errors, 0, atol=0.02)
+    assert effects["sd"][0] == pytest.approx(errors[0], rel=0.01)
+    assert_allclose(fit.groups["mode"]["log_marginal_likelihood"], log_marginal(*found), atol=0.01)
