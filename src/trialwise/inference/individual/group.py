@@ -51,7 +51,7 @@ def regress(
     sd, correlation = _working(np.nan_to_num(values - design @ plain), participant)
 
     def whiten(array: Floats) -> Floats:
-        """Subtracting a part of each person's mean is the inverse root of the working covariance."""
+        """The inverse root of the working covariance subtracts a part of each person's mean."""
         sizes = np.bincount(participant)[participant, None]
         share = 1 - np.sqrt((1 - correlation) / (1 + (sizes - 1) * correlation))
         means = _sums(array, participant, people)[participant] / sizes[..., None]
@@ -104,14 +104,14 @@ def spread(parts: Sequence[tuple[Regression, Floats]]) -> tuple[float, float]:
     of a group.
     """
     people = len(parts[0][0].influence)
-    variance = (sum(each.influence @ weights for each, weights in parts) ** 2).sum()
+    variance = (np.sum([each.influence @ weights for each, weights in parts], 0) ** 2).sum()
     # Under the working model the variance is a quadratic form whose matrix is diag(own) − U Uᵀ.
     own, overlaps, modelled = np.zeros(people), [], 0.0
     for each, weights in parts:
         rows = each.adjusted @ weights
         own += _sums(rows**2, each.cluster, people)
         overlaps.append(_sums(each.basis * rows[:, None], each.cluster, people))
-        modelled += weights @ each.covariance @ weights
+        modelled += float(weights @ each.covariance @ weights)
     overlap = np.hstack(overlaps)
     lost = (overlap**2).sum(axis=1)
     trace = (own - lost).sum()

@@ -22,13 +22,10 @@ def compile_information(likelihood: Likelihood) -> Runner:
     loop = _with_products(forwards(rules, rows))
     if likelihood.backend == "lanes":
         return engine.compile_loop(rules.name, loop)
-    engine, inputs, row = (
-        Engine("xla", engine.device),
-        np.zeros(loop.inputs),
-        np.zeros(len(loop.columns)),
-    )
+    engine = Engine("xla", engine.device)  # The fall back to XLA has been announced once.
     try:
         with engine.scope():
+            inputs, row = jnp.zeros(loop.inputs), jnp.zeros(len(loop.columns))
             jax.eval_shape(lambda: loop.step(inputs, loop.begin(inputs, row), row))
     except (TypeError, NotImplementedError):
         # No forward mode, so no score for each trial: the search must learn all curvature itself.

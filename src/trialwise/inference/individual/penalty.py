@@ -145,7 +145,7 @@ def make_penalty(space: Space, given: Mapping[str, Prior]) -> Penalty:
     # A density may vanish at a bound, or have no slope there: keep just inside such a bound.
     ends, inwards = np.array([space.lower, space.upper]), np.array([[1.0], [-1.0]])
     values, slopes, bends = penalty.at(ends)
-    for index in np.flatnonzero((values == np.inf).any(axis=0)):
+    for index in np.flatnonzero((values == np.inf).any(axis=0)).tolist():
         raise InputError(
             f"The prior {terms[index].prior} of {space.labels[index]} is infinite at a bound, so "
             "that bound would be everybody's estimate. Choose a prior with a finite mode."

@@ -82,7 +82,7 @@ def judge(
         problems.append(
             "The shared parameters did not converge. Fix them, or use a hierarchical method."
         )
-    measures = {
+    measures: dict[str, int | str] = {
         "Sequences converged": f"{(~failed).sum():,} of {len(table):,}",
         "Starts": starts,
         "Median starts that agreed": int(table["starts_agreed"].median()),
@@ -106,6 +106,11 @@ def _notes(
             )
         if (shared := flags[0] & space.shared).any():
             yield f"Shared and {state}, so without a standard error: {', '.join(labels[shared])}."
+    if space.shared.any() and not space.shared.all():
+        yield (
+            "Shared parameters are estimated beside every sequence's own. With short sequences "
+            "that biases them, however many participants there are; a hierarchical fit does not."
+        )
     lonely = (table["starts_agreed"] <= 1) & table["converged"] & ~empty
     if starts > 1 and lonely.any():
         yield (

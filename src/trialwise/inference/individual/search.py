@@ -26,7 +26,7 @@ _TRIALS_IN_A_ROUND = 200_000
 
 
 class Maxima(NamedTuple):
-    """A row for each search or sequence. `value` is −∞ if it was never finite."""
+    """A row for each sequence. `value` is −∞ if it was never finite."""
 
     point: Floats
     value: Floats
@@ -79,14 +79,16 @@ class Search:
         space, count = space or self.space, len(batch.lengths)
         starts = np.broadcast_to(starts, (count, *starts.shape[-2:])).clip(space.lower, space.upper)
         sequences = np.repeat(np.arange(count), starts.shape[1])
-        ends = self._climb(batch, sequences, starts.reshape(len(sequences), -1), tolerance, space)
-        values = ends.value.reshape(count, -1)
-        winners = np.arange(count) * starts.shape[1] + values.argmax(axis=1)
-        near = values > values.max(axis=1, keepdims=True) - AGREEMENT
+        points, values, gradients, converged = self._climb(
+            batch, sequences, starts.reshape(len(sequences), -1), tolerance, space
+        )
+        rows = values.reshape(count, -1)
+        winners = np.arange(count) * starts.shape[1] + rows.argmax(axis=1)
+        near = rows > rows.max(axis=1, keepdims=True) - AGREEMENT
+        agreed = near.sum(axis=1)
         # At a kink the gradient never vanishes, but searches from different starts still meet.
-        converged = (near & ends.converged.reshape(count, -1)).any(axis=1) | (near.sum(axis=1) > 2)
-        point, value, gradient = (each[winners] for each in ends[:3])
-        return Maxima(point, value, gradient, converged, near.sum(axis=1))
+        converged = (near & converged.reshape(count, -1)).any(axis=1) | (agreed > 2)
+        return Maxima(points[winners], values[winners], gradients[winners], converged, agreed)
 
     def polished(self, batch: Batch, starts: Floats, space: Space | None = None) -> Maxima:
         """As `best`, to full precision."""
@@ -102,7 +104,8 @@ class Search:
         starts: Floats,
         tolerance: float,
         space: Space,
-    ) -> Maxima:
+    ) -> tuple[Floats, Floats, Floats, NDArray[np.bool_]]:
+        """Where each search ended, the value and gradient there, and whether it converged."""
         total, width = len(starts), self._runner.width
         size = min(self.slots(batch.lengths.max()), total)
         # In lanes, an odd number of blocks keeps rows from sharing cache sets. XLA compiles anew
@@ -110,9 +113,8 @@ class Search:
         size = (-(-size // width) | 1) * width if width else 4 ** (max(size, 64).bit_length() // 2)
         pool = Pool(batch, size, self._runner)
         state: Any = State(*(np.zeros((*shape, size)) for shape in self._shapes))  # type: ignore[arg-type]
-        ends = Maxima(
-            *map(np.zeros_like, (starts, starts[:, 0], starts)), *np.zeros((2, total), int)
-        )
+        points, gradients = np.zeros((2, *starts.shape))
+        values, converged = np.zeros(total), np.zeros(total, bool)
         limits = space.lower, space.upper, np.array(tolerance)
         searches, free, begun = np.full(size, -1), np.arange(size), 0
         while True:
@@ -120,17 +122,16 @@ class Search:
             searches[slots] = new = np.arange(begun, begun := begun + len(slots))
             pool.load(slots, sequences[new])
             state.trial[:, slots], state.steps[slots] = starts[new].T, 0
-            if not (running := np.count_nonzero(searches >= 0)):
-                return ends._replace(converged=ends.converged > 0)
+            if not (running := int(np.count_nonzero(searches >= 0))):
+                return points, values, gradients, converged
             if width and (needed := -(-running // width) * width) < 0.85 * len(searches):
                 state, searches = _close_ranks(pool, state, searches, sequences, needed)
 
             state = State(*self._step(*limits, pool.results(state.trial), *state))
             free = np.flatnonzero((state.verdict != RUNNING) & (searches >= 0))
             done, searches[free] = searches[free], -1
-            ends.point[done], ends.gradient[done] = state.point.T[free], state.gradient.T[free]
-            ends.value[done] = state.value[free]
-            ends.converged[done] = state.verdict[free] == CONVERGED
+            points[done], gradients[done] = state.point.T[free], state.gradient.T[free]
+            values[done], converged[done] = state.value[free], state.verdict[free] == CONVERGED
             pool.release(free)
 
 

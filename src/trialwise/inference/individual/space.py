@@ -18,6 +18,7 @@ Bounds = Mapping[str, tuple[float, float]]
 
 #: Where the link is infinite at a bound, it is searched this many spreads from the typical value.
 _REACH = 10
+_RISK = ("probit", "logit", "log", "identity", "ordered")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +79,12 @@ class Space:
         """Start × input, spread evenly around the typical values. More starts extend fewer."""
         from scipy.stats import qmc  # Slow to import.
 
+        if not self.layout.inputs:
+            return np.zeros((count, 0))
         sobol = qmc.Sobol(len(self.lower), seed=np.random.default_rng(seed))
-        uniform = sobol.random_base2(math.ceil(math.log2(count)))[:count]
+        # Its first dimensions are the most even, so they go where rival maxima are most likely.
+        order = np.argsort([_RISK.index(x.link) for x in self.parameters], kind="stable")
+        uniform = sobol.random_base2(math.ceil(math.log2(count)))[:count, np.argsort(order)]
         points = ndtri(uniform.clip(1e-6, 1 - 1e-6))
         # Near zero a weight saturates no probability, and Newton's steps are good from the first.
         shrink = np.where((np.arange(count) < 8) | (np.arange(count) % 2 == 0), 0.1, 1.0)
@@ -137,7 +142,7 @@ def make_space(
             low = low if math.isfinite(low) else min(centre, high) - _REACH * scale
             high = high if math.isfinite(high) else max(centre, low) + _REACH * scale
         rows.append((low, high, scale))
-    lower, upper, scales = np.array(rows, dtype=float).T
+    lower, upper, scales = np.array(rows, dtype=float).reshape(-1, 3).T
     joint = np.array([each.parameter in shared for each in layout.inputs])
     return Space(layout, lower.copy(), upper.copy(), scales.copy(), joint)
 

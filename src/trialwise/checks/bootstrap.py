@@ -1,0 +1,201 @@
+"""The bootstrap likelihood-ratio test (Deserno, Moran et al. 2021), for any nested pair."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from trialwise.checks.likelihood_ratio import Null, Pair, Ratios, Tally, at_once
+from trialwise.data import Trials
+from trialwise.engine import Engine
+from trialwise.inference.individual.chunks import in_order, spans
+from trialwise.inference.individual.methods import ML
+from trialwise.inference.individual.results import which
+from trialwise.inference.individual.space import Bounds
+from trialwise.inference.job import count_cores, whole_number
+from trialwise.inference.progress import Report, show_progress
+from trialwise.inference.status import ConvergenceWarning, Status
+from trialwise.model import InputError, Model
+
+MOST_REPLICATES = 1_000_000
+_TOLERABLE_FAILURES = 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BootstrapTest:
+    """A small p-value rejects the nested model. No p-value is below 1 / (replicates + 1)."""
+
+    _group: pd.DataFrame
+    _participants: pd.DataFrame
+    status: Status
+    settings: Mapping[str, Any]
+
+    @property
+    def converged(self) -> bool:
+        return self.status.converged
+
+    def group(self) -> pd.DataFrame:
+        """A row for each nested model: the test of the sum of all sequences' statistics."""
+        return self.status.mark(self._group.copy())
+
+    def participants(self) -> pd.DataFrame:
+        """A row for each nested model and sequence."""
+        return self.status.mark(self._participants.copy())
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables by file name without `.csv`."""
+        return {"bootstrap_group": self.group(), "bootstrap_participants": self.participants()}
+
+    def __repr__(self) -> str:
+        heading = (
+            f"Bootstrap likelihood-ratio test against {self.settings['full']} on "
+            f"{'simulated ' * self.settings['simulated']}data. A small p rejects the nested model."
+        )
+        formats = {
+            "statistic": "{:.2f}".format,
+            "p_value": "{:.3g}".format,
+            "mc_error": "{:.2g}".format,
+        }
+        table = self._group.to_string(index=False, formatters=formats)
+        return "\n".join([heading, table, str(self.status)])
+
+
+def bootstrap_test(
+    full: type[Model],
+    nested: type[Model] | Mapping[str, type[Model]],
+    trials: Trials,
+    replicates: int = 1000,
+    *,
+    seed: int = 1,
+    starts: int = 8,
+    bounds: Bounds | None = None,
+    backend: str = "auto",
+    device: str = "cpu",
+    cores: int | None = None,
+    progress: bool = True,
+) -> BootstrapTest:
+    """Test whether `full` fits better than a special case of it, by sequence and by group.
+
+    Args:
+        nested: `full` with parameters fixed or tied; or several such models by name.
+        replicates: How many times each sequence is simulated from its fit of the nested model.
+        starts, bounds: As for `ML`. Each model also starts from the other's maximum.
+        backend, device, cores: As for `fit`.
+    """
+    models = dict(nested) if isinstance(nested, Mapping) else {_name(nested): nested}
+    _check(full, models, trials)
+    replicates = whole_number("replicates", replicates, 1, MOST_REPLICATES)
+    seed = whole_number("The seed", seed, least=0, most=2**63 - 1)
+    search = ML(starts, {} if bounds is None else bounds)
+    engine, cores = Engine(backend, device), count_cores(cores)
+    groups, people, problems = [], [], []
+    with show_progress(progress) as report, threadpool_limits(1, "blas"):
+        # Everything that can be refused is, before the long work begins.
+        nulls = {}
+        for name, model in models.items():
+            pair = Pair(full, model, trials, engine, search.bounds, search.starts, seed)
+            nulls[name] = Null(pair, trials, _observe(name, pair, trials, cores), replicates, seed)
+        for index, (name, null) in enumerate(nulls.items(), 1):
+            tally = _replicate(null, cores, report, f"Simulating {name} ({index} of {len(nulls)})")
+            group, each = _tabulate(null, tally)
+            groups.append({"nested": name, **group})
+            people.append(pd.DataFrame({"nested": name, **trials.sequences, **each}))
+            problems += _problems(name, null, tally)
+    settings = {
+        "full": full.__name__,
+        "simulated": trials.simulated,
+        "replicates": replicates,
+        "seed": seed,
+        "starts": search.starts,
+        "bounds": search.bounds,
+    }
+    status = Status(tuple(problems))
+    if problems:
+        warnings.warn(str(status), ConvergenceWarning, stacklevel=2)
+    return BootstrapTest(
+        pd.DataFrame(groups), pd.concat(people, ignore_index=True), status, settings
+    )
+
+
+def _name(model: Any) -> str:
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        raise InputError(f"A model must be a subclass of trialwise.Model, not {model!r}.")
+    return model.__name__
+
+
+def _check(full: type[Model], nested: Mapping[str, type[Model]], trials: Trials) -> None:
+    if not isinstance(trials, Trials):
+        raise InputError("The data must be Trials: pass the file or data frame to `read` first.")
+    if not nested:
+        raise InputError("Give at least one nested model.")
+    for model in (full, *nested.values()):
+        name = _name(model)
+        if shared := [x for x, parameter in model.parameters().items() if parameter.shared]:
+            raise InputError(
+                f"The bootstrap test fits each sequence on its own, but in {name} everybody shares "
+                f"{', '.join(shared)}. Hold them at their estimates in both models with "
+                f"`fix({shared[0]}=...)`; the test is then conditional on those values."
+            )
+
+
+def _observe(name: str, pair: Pair, trials: Trials, cores: int) -> Ratios:
+    parts = in_order(pair.observed, spans(len(trials.lengths), at_once(trials)), cores)
+    found = Ratios(*map(np.concatenate, zip(*parts, strict=True)))
+    if (impossible := ~np.isfinite(found.full + found.nested)).any():
+        raise InputError(
+            f"{name} or the full model has no finite likelihood in {which(trials, impossible)}. "
+            "Check that both allow every response in these data."
+        )
+    return found
+
+
+def _replicate(null: Null, cores: int, report: Report, doing: str) -> Tally:
+    total, chunks = np.zeros((2, len(null.trials.lengths) + 1), np.intp), len(null.chunks)
+    for done, tally in enumerate(in_order(null.run, range(chunks), cores), 1):
+        total += tally
+        report(doing, done, chunks)
+    return Tally(*total)
+
+
+def _tabulate(null: Null, tally: Tally) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The group's row and the sequences' columns."""
+    observed, answered = null.observed, null.answered > 0
+    # Counting the observed data as one more replicate makes the test valid, and p above 0.
+    p = (tally.exceeded + 1) / (null.replicates + 1)
+    error = np.sqrt(p * (1 - p) / null.replicates)
+    group = {
+        "statistic": observed.statistic.sum(),
+        "p_value": p[-1],
+        "mc_error": error[-1],
+        "replicates": null.replicates,
+        "sequences": answered.sum(),
+        "rejected": (p[:-1] <= 0.05).sum(),
+        "failed_refits": tally.failed[-1],
+    }
+    each = {
+        "log_likelihood_full": observed.full,
+        "log_likelihood_nested": observed.nested,
+        "statistic": observed.statistic,
+        "p_value": np.where(answered, p[:-1], np.nan),
+        "mc_error": np.where(answered, error[:-1], np.nan),
+        "failed_refits": tally.failed[:-1],
+        "converged": observed.converged,
+    }
+    return group, each
+
+
+def _problems(name: str, null: Null, tally: Tally) -> list[str]:
+    problems, advice = [], "Use more starts or narrower bounds."
+    if not null.observed.converged.all():
+        where = which(null.trials, ~null.observed.converged)
+        problems.append(f"{name}: the search did not converge in {where}. {advice}")
+    refits = null.replicates * np.count_nonzero(null.answered)
+    if tally.failed[-1] > _TOLERABLE_FAILURES * refits:
+        problems.append(f"{name}: {tally.failed[-1]:,} of {refits:,} refits failed. {advice}")
+    return problems

@@ -1,0 +1,182 @@
+"""The likelihood ratio of a nested pair of models, on observed and on simulated sequences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trialwise.checks.nesting import REMEDY, nest
+from trialwise.data import Trials
+from trialwise.engine import Batch, Engine, Likelihood, Sequences, Simulator, draw_schedules
+from trialwise.forward import to_sequences
+from trialwise.inference.individual.chunks import part, spans
+from trialwise.inference.individual.penalty import flat
+from trialwise.inference.individual.search import Search
+from trialwise.inference.individual.space import Bounds, make_space
+from trialwise.inference.summaries import Floats
+from trialwise.model import InputError, Layout, Model
+
+#: Statistics this close count as tied: the searches are no more exact.
+TIE = 1e-3
+_TRIALS_AT_ONCE = 200_000
+_MOST_AT_ONCE = 4096
+
+
+class Ratios(NamedTuple):
+    """For each sequence, both models' maximum log-likelihoods and the nested model's estimates."""
+
+    full: Floats
+    nested: Floats
+    estimates: Floats
+    converged: NDArray[np.bool_]
+
+    @property
+    def statistic(self) -> Floats:
+        """D = 2 (full − nested). The maximum guards against rounding only."""
+        with np.errstate(invalid="ignore"):
+            return np.maximum(2 * (self.full - self.nested), 0)
+
+
+class Pair:
+    """Both models compiled, with the one search that observed and simulated data alike get."""
+
+    def __init__(
+        self,
+        full: type[Model],
+        nested: type[Model],
+        trials: Trials,
+        engine: Engine,
+        bounds: Bounds,
+        starts: int,
+        seed: int,
+    ) -> None:
+        self.nesting = nest(full, nested)
+        own = {name: ends for name, ends in bounds.items() if name in nested.parameters()}
+        outer, inner = make_space(Layout.plain(full), bounds), make_space(Layout.plain(nested), own)
+        self._starts = outer.starts(starts, seed), inner.starts(starts, seed)
+        # The full model must be able to reach every point of the nested one.
+        lower = np.minimum(outer.lower, self.nesting.embed(inner.lower))
+        upper = np.maximum(outer.upper, self.nesting.embed(inner.upper))
+        outer = replace(outer, lower=lower, upper=upper)
+        self._full = Search(Likelihood(outer.layout, trials.task, engine), flat(outer))
+        self._nested = Likelihood(inner.layout, trials.task, engine)
+        self._inner = Search(self._nested, flat(inner)) if nested.parameters() else None
+        self.simulator = Simulator(inner.layout, trials.task, engine)
+        read = dict.fromkeys([*self._full.likelihood.rules.read, *self._nested.rules.read])
+        self._observed = self._batches(to_sequences(trials, read))
+        self._check_rules(inner.starts(8, seed))
+
+    def observed(self, span: NDArray[np.intp]) -> Ratios:
+        return self._fit(*(part(batch, span) for batch in self._observed))
+
+    def simulated(self, sequences: Sequences) -> Ratios:
+        return self._fit(*self._batches(sequences))
+
+    def _batches(self, sequences: Sequences) -> tuple[Batch, Batch]:
+        return self._full.likelihood.over(sequences), self._nested.over(sequences)
+
+    def _fit(self, outer: Batch, inner: Batch) -> Ratios:
+        """Each model also starts from the other's maximum, the full one last, so that D ≥ 0."""
+        first = self._full.best(outer, self._starts[0])
+        if self._inner is None:
+            estimates = np.zeros((len(first.value), 0))
+            again = self._full.best(outer, self.nesting.constants[None])
+            value, converged = inner(estimates)[0], np.ones(len(estimates), bool)
+        else:
+            starts = np.broadcast_to(self._starts[1], (len(first.value), *self._starts[1].shape))
+            starts = np.concatenate([starts, self.nesting.project(first.point)[:, None]], axis=1)
+            estimates, value, _, converged, _ = self._inner.best(inner, starts)
+            again = self._full.best(outer, self.nesting.embed(estimates)[:, None])
+        best = np.maximum(first.value, again.value)
+        settled = [each.converged & (each.value > best - 10 * TIE) for each in (first, again)]
+        return Ratios(best, value, estimates, converged & np.isfinite(value) & np.any(settled, 0))
+
+    def _check_rules(self, points: Floats) -> None:
+        """A subclass can change the rules as well as the parameters: compare the likelihoods."""
+        outer, inner = self._observed
+        for point in points:
+            values = np.tile(point, (len(inner.lengths), 1))
+            found = outer(self.nesting.embed(values))[0], inner(values)[0]
+            if not np.allclose(*found, rtol=1e-7, atol=1e-7, equal_nan=True):
+                raise InputError(
+                    f"{self._nested.rules.name} is not nested in {outer.likelihood.rules.name}: "
+                    f"at the same parameter values their likelihoods differ. {REMEDY}"
+                )
+
+
+class Tally(NamedTuple):
+    """Counts over some replicates, for each sequence and then for the group. Tallies add up."""
+
+    exceeded: NDArray[np.intp]
+    failed: NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Null:
+    """Replicates of a study, simulated from each sequence's fit of the nested model."""
+
+    pair: Pair
+    trials: Trials
+    observed: Ratios
+    replicates: int
+    seed: int
+
+    @property
+    def answered(self) -> NDArray[np.intp]:
+        return np.bincount(self.trials.sequence, ~self.trials.missed).astype(np.intp)
+
+    @property
+    def chunks(self) -> range:
+        """Each chunk's first replicate."""
+        return range(0, self.replicates, max(at_once(self.trials) // len(self.trials.lengths), 1))
+
+    def run(self, chunk: int) -> Tally:
+        """One chunk, which depends on its index and the seed alone."""
+        random = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(chunk,)))
+        count = min(self.chunks.step, self.replicates - self.chunks[chunk])
+        lengths, keys = self.answered, self.trials.sequences.to_dict("records")
+        sources = np.tile(np.flatnonzero(lengths), count)
+        null = np.zeros((count, len(lengths)))
+        failed = np.zeros(null.shape, bool)
+        for span in spans(len(sources), at_once(self.trials)):
+            own = sources[span]
+            schedules = _schedules(self.trials, [keys[x] for x in own], lengths[own], random)
+            played = self.pair.simulator(schedules, self.observed.estimates[own], random)
+            found, cells = self.pair.simulated(played), (span // np.count_nonzero(lengths), own)
+            # A refit without a likelihood counts against rejection.
+            null[cells] = np.where(np.isfinite(found.statistic), found.statistic, np.inf)
+            failed[cells] = ~found.converged
+        statistic = self.observed.statistic
+        exceeded = (
+            np.column_stack([null, null.sum(axis=1)]) >= np.append(statistic, statistic.sum()) - TIE
+        )
+        return Tally(exceeded.sum(axis=0), np.append(failed.sum(axis=0), failed.sum()))
+
+
+def at_once(trials: Trials) -> int:
+    """How many sequences to hold in memory on each core."""
+    return int(np.clip(_TRIALS_AT_ONCE // trials.lengths.max(), 1, _MOST_AT_ONCE))
+
+
+def _schedules(
+    trials: Trials,
+    keys: list[dict[str, str]],
+    lengths: NDArray[np.intp],
+    random: np.random.Generator,
+) -> Sequences:
+    """Fresh schedules of the given lengths: the task's own, cut short or run on into another."""
+    drawn = draw_schedules(trials.task, keys, random)
+    if np.array_equal(drawn.lengths, lengths):
+        return drawn
+    parts, owners = [drawn], [np.repeat(np.arange(len(keys)), drawn.lengths)]
+    while len(short := np.flatnonzero(np.bincount(np.concatenate(owners)) < lengths)):
+        parts.append(draw_schedules(trials.task, [keys[each] for each in short], random))
+        owners.append(np.repeat(short, parts[-1].lengths))
+    owner = np.concatenate(owners)
+    order, held = np.argsort(owner, kind="stable"), np.bincount(owner)
+    rows = order[np.arange(len(order)) < np.repeat(np.cumsum(held) - held + lengths, held)]
+    columns = {x: np.concatenate([each.columns[x] for each in parts])[rows] for x in drawn.columns}
+    return Sequences(columns, lengths)
