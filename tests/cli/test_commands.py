@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -45,7 +46,7 @@ def test_the_demo_recovers_its_effect_and_runs_twice(monkeypatch):
     output = run("demo")
     folder = Path("trialwise-demo")
     assert output.splitlines()[-1] == f"Report on simulated data: {folder / 'report.html'}"
-    assert "True effect" in output
+    assert re.search(r"true effect +estimate.*\n.*\n mb_weight +drug\[active\] +0.800 ", output)
     effect = pd.read_csv(folder / "true-effects.csv").set_index("parameter").loc["mb_weight"]
     assert 0 < effect["lower"] < effect["true_effect"] < effect["upper"]
     saved = tw.load(folder)

@@ -155,5 +155,5 @@ def test_markup_in_names_stays_text():
 
 
 def test_control_characters_are_shown_and_not_obeyed():
-    output = run(*FIT, "--method", "[/b]\x1b[2J", status=2)
-    assert r"[/b]\x1b[2J" in output
+    output = run(*FIT, "--method", "[/b]\x1b[0m", status=2)
+    assert r"[/b]\x1b[0m" in output

@@ -86,6 +86,7 @@ def test_an_own_model_simulates_and_fits_on_the_kernel(task, levels):
         ("trial.reward", "trial.points", "mine.py:DeltaRule", "line 15: There is no column"),
         ("* error", "* max(error, 0)", "mine.py:DeltaRule", "line 16: DeltaRule uses a parameter"),
         ("start(self)", "start()", "mine.py:DeltaRule", "line 8: TypeError"),
+        ("jnp.zeros(2)", "'empty'", "mine.py:DeltaRule", "Check what each method returns"),
         ("import trialwise as tw", "raise SystemExit", "mine.py:DeltaRule", "line 2: SystemExit"),
     ],
 )

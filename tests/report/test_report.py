@@ -133,6 +133,19 @@ def test_eleven_parameters(tmp_path):
         assert all(name in " ".join(figure) for figure in html.figures)
 
 
+@pytest.mark.parametrize("method", ["ml", "em"])
+def test_slopes_within_a_sequence_and_a_participant_who_never_answered(method, tmp_path):
+    table = small_study().table
+    table["stakes"] = np.where(table["trial"] % 2, "high", "low")
+    table["choice"] = table["choice"].mask(table["participant"] == "2")
+    formulas = ["learning_rate ~ 0 + drug + (1 | participant)"]
+    formulas += ["inverse_temperature ~ stakes + (stakes | participant)"]
+    html = page(fit(tw.read(Bandit, table), formulas, method), tmp_path)
+    assert {"drug = active (n = 3)", "slope, log scale"} <= set(html.figures[1])
+    assert "stakes = low" in [row[0] for row in html.rows]
+    assert "of 1 effect." in html.text  # A cell mean that is not zero is no finding.
+
+
 def test_groups_come_from_factors_and_two_valued_predictors():
     cohort = pd.DataFrame({"participant": range(8), "age": [20, 60, 30, 70, 65, 25, 35, 80]})
     cohort = cohort.assign(dose=np.resize([0, 0, 5, 10], 8), span=np.arange(8.0) ** 2)

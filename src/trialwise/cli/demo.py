@@ -15,17 +15,19 @@ from trialwise.report import Section, Table, Text
 from trialwise.tasks.two_step import LastOutcome, TwoStep
 
 PARTICIPANTS, TRIALS, SEED = 40, 150, 1
-FORMULA = "~ drug + (1 | participant)"
+FORMULA = "~ drug + (drug | participant)"
 #: On the link scale: the mean on placebo, the drug's effect, and the SD between participants.
 TRUTH = {
     "mb_weight": (-0.2, 0.8, 0.5),
     "forgetting": (-0.8, 0.0, 0.5),
     "inverse_temperature": (-0.3, 0.0, 0.4),
 }
+#: The SD between participants of each effect of the drug.
+EFFECT_SD = 0.3
 STUDY = (
     f"{PARTICIPANTS} simulated participants play {TRIALS} trials of the two-step task twice, once "
-    "on placebo and once on a drug. The drug raises the model-based weight, and changes nothing "
-    "else."
+    "on placebo and once on a drug. On average, the drug raises the model-based weight and "
+    "changes nothing else."
 )
 
 
@@ -39,7 +41,7 @@ def demo(
     folder = Folder(out.expanduser(), "demo")
     folder.overwrite = overwrite or folder.previous()[0] == "demo"
     folder.check([*FILES, "simulated-trials.csv", "true-effects.csv"])
-    say(STUDY)
+    say(f"{STUDY}\nFitting {FORMULA} by NUTS.\n")
     trials = simulate_study(SEED)
     fit = tw.fit(LastOutcome, trials, FORMULA, reference={"drug": "placebo"}, seed=SEED)
 
@@ -47,15 +49,16 @@ def demo(
     effects.insert(2, "true_effect", [TRUTH[name][1] for name in effects["parameter"]])
     shown = ["parameter", "term", "true_effect", "estimate", "lower", "upper", "scale", "warning"]
     recovered = effects.filter(shown)
+    shown_as = recovered.rename(columns={"true_effect": "true effect"})
     title = "The drug's true effect beside its estimate"
     report = write_results(
         fit,
         folder,
         extras={"simulated-trials": trials, "true-effects": recovered},
-        opening=[Section("The simulated study", [Text(STUDY), Table(recovered, title)])],
+        opening=[Section("The simulated study", [Text(STUDY), Table(shown_as, title)])],
     )
     say(f"{title} (simulated data)", "bold")
-    show(recovered)
+    show(shown_as)
     say()
     finish(fit, report)
 
@@ -68,6 +71,7 @@ def simulate_study(seed: int) -> tw.Trials:
     cohort = pd.DataFrame({"participant": person + 1, "session": visit + 1})
     cohort["drug"] = np.where(active, "active", "placebo")
     for name, (mean, effect, sd) in TRUTH.items():
-        linked = random.normal(mean, sd, PARTICIPANTS)[person] + effect * active
+        levels, effects = random.normal([mean, effect], [sd, EFFECT_SD], (PARTICIPANTS, 2)).T
+        linked = levels[person] + effects[person] * active
         cohort[name] = LastOutcome.parameters()[name].to_natural(linked)
     return tw.simulate(TwoStep(trials=TRIALS), LastOutcome, cohort, seed=seed)

@@ -1,17 +1,22 @@
 """Classes from a user's own Python file, and errors that point into it."""
 
+import inspect
+import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
+from trialwise import engine
 from trialwise.model import InputError, unknown
 
 Kind = TypeVar("Kind")
+
+_ENGINE = Path(engine.__file__).parent
 
 #: The files that the running command has loaded, by their full path.
 _loaded: ContextVar[dict[str, ModuleType]] = ContextVar("loaded")
@@ -25,19 +30,34 @@ def blame() -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename in files]
-        if not frames:
-            raise
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        place = frames[-1]
-        raise InputError(
-            f"{place.filename}, line {place.lineno}: {kind}{error}\n    {place.line}"
-        ) from error
+        if place := _place(error, files):
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            raise InputError(f"{place}: {kind}{error}") from error
+        raise
     finally:
         _loaded.reset(token)
         sys.path[:] = search_path
         for module in files.values():
             del sys.modules[module.__name__]
+
+
+def _place(error: BaseException, files: Mapping[str, ModuleType]) -> str | None:
+    """Where in the user's files the fault lies, if it is theirs."""
+    frames = traceback.extract_tb(error.__traceback__)
+    causes = traceback.extract_tb(getattr(error.__cause__, "__traceback__", None))
+    if theirs := [frame for frame in (*frames, *causes) if frame.filename in files]:
+        return f"{theirs[-1].filename}, line {theirs[-1].lineno}"
+    if isinstance(error, InputError):
+        return None
+    # A method with the wrong arguments is never entered, but Python's message names it.
+    if called := re.match(r"(\w+)\.(\w+)\(\) ", str(error)):
+        for file, module in files.items():
+            method = getattr(getattr(module, called[1], None), called[2], None)
+            if inspect.isfunction(method) and method.__code__.co_filename == file:
+                return f"{file}, line {method.__code__.co_firstlineno}"
+    if files and any(Path(frame.filename).parent == _ENGINE for frame in frames):
+        return f"Cannot run {' and '.join(files)}. Check what each method returns"
+    return None
 
 
 def loaded_files() -> list[Path]:
@@ -77,8 +97,7 @@ def _module(path: Path) -> ModuleType:
         if not (isinstance(error, SyntaxError) and error.lineno):
             raise InputError(f"{path} is not Python source in UTF-8: {error}.") from None
         raise InputError(
-            f"{path}, line {error.lineno}: {type(error).__name__}: {error.msg}\n"
-            f"    {(error.text or '').strip()}"
+            f"{path}, line {error.lineno}: {type(error).__name__}: {error.msg}"
         ) from None
     # Its own name could shadow a library, as `random.py` would.
     module = files[full] = ModuleType(f"_trialwise_user_{len(files)}")

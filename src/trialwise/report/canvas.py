@@ -96,7 +96,7 @@ def label_rows(axes: Axes, labels: list[str]) -> None:
 def shorten(label: str, width: int = 40) -> str:
     """At most two lines. The tables have every label in full."""
     printable = "".join(each if each.isprintable() else " " for each in label)
-    if len(printable) > 2 * width - 4:
-        printable = f"{printable[: width - 3]}…{printable[3 - width :]}"
+    if len(printable) > 2 * width:
+        return f"{printable[: width - 1]}…\n{printable[-width:]}"
     lines = textwrap.wrap(printable, width)
     return "\n".join(lines if len(lines) < 3 else [printable[:width], printable[width:]])

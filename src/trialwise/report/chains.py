@@ -17,7 +17,7 @@ def traces_and_ranks(quantities: Mapping[str, Floats], stamp: str = "") -> str:
     """For each title, the trace of its draws (chain × draw) beside their rank plot."""
 
     def paint(figure: Figure) -> None:
-        grid = canvas.panels(figure, 2 * len(quantities), 2, 1.45, width_ratios=(2.2, 1))
+        grid = canvas.panels(figure, 2 * len(quantities), 2, 1.6, width_ratios=(2.2, 1))
         rows = zip(grid[::2], grid[1::2], quantities.items(), strict=True)
         for trace, ranks, (title, draws) in rows:
             shown = np.arange(0, draws.shape[1], -(-draws.shape[1] // _MOST_POINTS))
@@ -30,8 +30,10 @@ def traces_and_ranks(quantities: Mapping[str, Floats], stamp: str = "") -> str:
                 ranks.axhline(base + bins.mean() * heights, color=canvas.INK, linewidth=0.4)
             trace.set_title(title, size=9)
             trace.margins(x=0)
+            trace.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+            ticks = np.arange(1, len(draws) + 1, -(-len(draws) // 4))
+            ranks.set_yticks(ticks + 0.4, list(map(str, ticks)))
             ranks.set(xticks=[], xlim=(0, 1), ylabel="chain")
-            ranks.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         grid[-2].set_xlabel("draw")
         grid[-1].set_xlabel("rank among all draws")
 

@@ -34,8 +34,8 @@ def _flags(fit: Fit, table: pd.DataFrame) -> Table:
     rows = table[(table["at_bound"] != "") | (table["not_identified"] != "") | ~table["converged"]]
     keys = fit.specification.trials.task.keys
     shown = rows[[*keys, "at_bound", "not_identified", "converged"]].head(MOST_LISTED)
-    caption = f"The first {len(shown)} of {len(rows):,}." * (len(rows) > len(shown))
-    return Table(shown, "Flagged sequences", caption, folded=len(rows) > 10)
+    title = "Flagged sequences" + f": the first of {len(rows):,}" * (len(rows) > len(shown))
+    return Table(shown, title, folded=len(rows) > 10)
 
 
 def _as_rounded(value: float | str) -> str:

@@ -8,7 +8,7 @@ from trialwise.report.blocks import Block, Figure, Notes, Section, Table, Text, 
 from trialwise.report.forest import excludes_zero, forest, testable
 from trialwise.report.formatting import count, interval, number
 
-_MOST_HEADLINES, _MOST_FOREST_ROWS, _MOST_OPEN_ROWS = 8, 120, 16
+_MOST_HEADLINES, _MOST_FOREST_ROWS, _MOST_OPEN_ROWS = 8, 120, 12
 
 _GLOSSARY = {
     "sd": "SD is the uncertainty of the estimate.",
@@ -35,7 +35,10 @@ def effects(fit: Fit, table: pd.DataFrame, contrasts: pd.DataFrame | None) -> Se
     if contrasts is not None:
         changes = pd.concat([changes, contrasts], ignore_index=True)
 
-    blocks = [*_headlines(fit, changes), *_forest(fit, changes, coefficients)]
+    blocks = _headlines(fit, changes)
+    if fit.status.notes:
+        blocks.append(Text(f"Read the {count(len(fit.status.notes), 'note')} under Diagnostics."))
+    blocks += _forest(fit, changes, coefficients)
     glossary = [text for name, text in _GLOSSARY.items() if name in table and table[name].any()]
     if contrasts is not None:
         blocks.append(Table(contrasts, "Contrasts"))
@@ -43,9 +46,9 @@ def effects(fit: Fit, table: pd.DataFrame, contrasts: pd.DataFrame | None) -> Se
     correlation = variation["term"].str.startswith("cor(")
     for title, rows in (
         ("Variation between participants", variation[~correlation]),
-        ("Correlations between participant effects", variation[correlation]),
+        ("Correlations between participant effects", variation[correlation].drop(columns="scale")),
     ):
-        blocks.append(Table(rows, title, folded=len(rows) > _MOST_OPEN_ROWS or "Cor" in title))
+        blocks.append(Table(rows, title, folded=len(rows) > _MOST_OPEN_ROWS))
     return Section("Effects", blocks)
 
 

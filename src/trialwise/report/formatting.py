@@ -8,12 +8,13 @@ import pandas as pd
 
 _HEADINGS = {
     "sd": "SD",
-    "d": "d",
     "p_direction": "P(direction)",
     "p_value": "p",
     "rhat": "R-hat",
-    "ess_bulk": "Bulk ESS",
-    "df": "df",
+    "ess_bulk": "bulk ESS",
+    "log_likelihood": "log-likelihood",
+    "at_bound": "at a bound",
+    "not_identified": "not identified",
 }
 INTERVAL = "95% interval"
 
@@ -65,7 +66,7 @@ def readable(table: pd.DataFrame) -> tuple[pd.DataFrame, list[bool]]:
         elif name in ("upper", "warning"):
             continue
         else:
-            heading = _HEADINGS.get(name, name.replace("_", " ").capitalize())
+            heading = _HEADINGS.get(name, name)
             text = [cell(value, name) for value in values.tolist()]
         if any(text):
             columns[heading] = text

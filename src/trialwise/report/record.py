@@ -17,7 +17,7 @@ def data(trials: Trials) -> Section:
         "Sequences": f"{summary['sequences']:,}, of {lengths} trials",
         "Trials": f"{summary['trials']:,}",
         "Missed trials": f"{summary['missed']:,} ({summary['missed'] / summary['trials']:.1%})",
-        "Read from": ", ".join(_first(summary["files"], _MOST_FILES, "file")),
+        "Source": ", ".join(_first(summary["files"], _MOST_FILES, "file")),
     }
     if summary["covariates"]:
         facts["Covariates"] = summary["covariates"]
