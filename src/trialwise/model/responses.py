@@ -1,6 +1,7 @@
 """Distributions of one response. Each scores an observed value and draws a new one."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,11 +35,53 @@ class Distribution(ABC):
         return log_weight - jnp.log(normaliser)
 
 
-def _score_logistic(log_odds: Array) -> tuple[Array, Array]:
-    """logistic(x) as exp(min(x, 0)) / (1 + exp(−|x|)), which cannot overflow."""
+def _logistic(log_odds: Array) -> tuple[Array, Array, Array]:
+    """logistic(x) as exp(min(x, 0)) / (1 + exp(−|x|)), which cannot overflow; and its log's slope."""
     # One comparison serves both branches; min and abs would give a wrong slope at 0.
     negative = log_odds < 0
-    return jnp.where(negative, log_odds, 0.0), 1 + jnp.exp(jnp.where(negative, log_odds, -log_odds))
+    small = jnp.exp(jnp.where(negative, log_odds, -log_odds))
+    slope = jnp.where(negative, 1.0, small) / (1 + small)
+    return jnp.where(negative, log_odds, 0.0), 1 + small, slope
+
+
+# The derivatives below are those of log p, all given to the log weight. They are written out
+# because they sit in every inner loop, where they take a third of the work of automatic ones.
+@jax.custom_jvp
+def _score_binary(log_odds: Array) -> tuple[Array, Array]:
+    return _logistic(log_odds)[:2]
+
+
+@_score_binary.defjvp
+def _binary_tangent(primals: Any, tangents: Any) -> Any:
+    weight, normaliser, slope = _logistic(*primals)
+    return (weight, normaliser), (slope * tangents[0], jnp.zeros(()))
+
+
+def _ordinal(location: Array, cutpoints: Array, response: Array) -> Any:
+    """s(b) − s(a) = s(b) s(−a) (1 − exp(a − b)), which has no cancellation in either tail."""
+    end, gaps = jnp.array([jnp.inf]), jnp.diff(cutpoints)
+    above, below = jnp.append(cutpoints, end)[response], jnp.append(-end, cutpoints)[response]
+    upper, upper_normaliser, by_above = _logistic(above - location)
+    lower, lower_normaliser, by_below = _logistic(location - below)
+    log_width = jnp.pad(jnp.log(-jnp.expm1(-gaps)), 1)[response]
+    by_gap = jnp.pad(1 / jnp.expm1(gaps), 1)[response]
+    score = upper + lower + log_width, upper_normaliser * lower_normaliser
+    return score, (by_above, by_below, by_gap)
+
+
+@jax.custom_jvp
+def _score_ordinal(location: Array, cutpoints: Array, response: Array) -> tuple[Array, Array]:
+    return _ordinal(location, cutpoints, response)[0]
+
+
+@_score_ordinal.defjvp
+def _ordinal_tangent(primals: Any, tangents: Any) -> Any:
+    score, (by_above, by_below, by_gap) = _ordinal(*primals)
+    chosen = jnp.arange(len(primals[1]) + 1) == primals[2]
+    by_cutpoint = jnp.where(
+        chosen[:-1], by_above + by_gap, jnp.where(chosen[1:], -by_below - by_gap, 0)
+    )
+    return score, ((by_below - by_above) * tangents[0] + by_cutpoint @ tangents[1], jnp.zeros(()))
 
 
 def _draw_index(weights: Array, uniform: Array) -> Array:
@@ -63,7 +106,7 @@ class Bernoulli(Distribution):
         self.log_odds = _numbers(log_odds, 0, "Bernoulli's log-odds")
 
     def score(self, response: Array) -> tuple[Array, Array]:
-        return _score_logistic(jnp.where(response == 1, self.log_odds, -self.log_odds))
+        return _score_binary(jnp.where(response == 1, self.log_odds, -self.log_odds))
 
     def draw(self, noise: Array) -> Array:
         return (noise < jax.nn.sigmoid(self.log_odds)).astype(int)
@@ -130,14 +173,7 @@ class Ordinal(Distribution):
         self.levels = len(self.cutpoints) + 1
 
     def score(self, response: Array) -> tuple[Array, Array]:
-        # s(b) − s(a) = s(b) s(−a) (1 − exp(a − b)): no cancellation in either tail.
-        end = jnp.array([jnp.inf])
-        above = jnp.concatenate([self.cutpoints, end])[response]
-        below = jnp.concatenate([-end, self.cutpoints])[response]
-        log_width = jnp.pad(jnp.log(-jnp.expm1(-jnp.diff(self.cutpoints))), 1)[response]
-        upper, upper_normaliser = _score_logistic(above - self.location)
-        lower, lower_normaliser = _score_logistic(self.location - below)
-        return upper + lower + log_width, upper_normaliser * lower_normaliser
+        return _score_ordinal(self.location, self.cutpoints, response)
 
     def draw(self, noise: Array) -> Array:
         return jnp.sum(jax.nn.sigmoid(self.cutpoints - self.location) <= noise)
