@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from trialwise.model import (
     Distribution,
@@ -118,7 +119,7 @@ class Rules:
 
     def _cast(self, state: Any) -> Any:
         if self._types is None:
-            return jax.tree.map(jnp.asarray, state)
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf, _widest(jnp.asarray(leaf))), state)
         return jax.tree.map(lambda leaf, kind: jnp.asarray(leaf, kind), state, self._types)
 
     def _promoted_types(self) -> Any:
@@ -133,7 +134,13 @@ class Rules:
             missed = agent.miss(state, self._seen(values, before=self.task.responses[0]))
             return jax.tree.map(jnp.asarray, [state, learnt, missed])
 
-        first, *later = jax.eval_shape(one_trial, np.zeros(len(self.layout.inputs)), np.zeros(()))
+        trace = jax.make_jaxpr(one_trial, return_shape=True)
+        traced, (first, *later) = trace(np.zeros(len(self.layout.inputs)), np.zeros(()))
+        if _truncates(traced.jaxpr):
+            raise InputError(
+                f"{self.name} writes fractions with .at[] into an array of integers, which would "
+                "drop them. Make the array with jnp.zeros(...) or jnp.array([0.0, ...])."
+            )
         if "log_likelihood" in self.recorded:
             raise InputError(
                 f"{self.name} records 'log_likelihood', which is always recorded; rename it."
@@ -152,8 +159,28 @@ class Rules:
                     f"{shapes(first)}, but returns {shapes(state)}."
                 )
 
-        def widest(*leaves: Any) -> type:
-            kinds = {leaf.dtype.kind for leaf in leaves}
-            return float if "f" in kinds else bool if kinds == {"b"} else int
+        return jax.tree.map(_widest, first, *later)
 
-        return jax.tree.map(widest, first, *later)
+
+def _widest(*leaves: Any) -> type:
+    kinds = {leaf.dtype.kind for leaf in leaves}
+    return float if "f" in kinds else bool if kinds == {"b"} else int
+
+
+def _truncates(jaxpr: Jaxpr) -> bool:
+    """Whether integers are cast to floats, updated by `.at[]` and cast back, as JAX does."""
+    widened, updated = set(), set()
+    for equation in jaxpr.eqns:
+        if any(map(_truncates, jaxprs_in_params(equation.params))):
+            return True
+        if not equation.invars or isinstance(source := equation.invars[0], Literal):
+            continue
+        if equation.primitive.name.startswith("scatter") and source in widened:
+            updated.update(equation.outvars)
+        elif equation.primitive.name == "convert_element_type":
+            if equation.params["new_dtype"].kind != "f":
+                if source in updated:
+                    return True
+            elif _widest(source.aval) is not float:
+                widened.update(equation.outvars)
+    return False

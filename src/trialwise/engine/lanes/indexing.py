@@ -14,7 +14,7 @@ import numpy as np
 from jax.lax import GatherScatterMode
 from numpy.typing import NDArray
 
-from trialwise.engine.lanes.graph import Graph, Node, select
+from trialwise.engine.lanes.graph import Node, select
 
 #: An array of `Node`.
 Nodes = NDArray[Any]
@@ -71,17 +71,13 @@ def dynamic_update_slice(operand: Nodes, update: Nodes, *starts: Nodes) -> Nodes
 
 
 def _starts(
-    graph: Graph,
-    indices: Nodes,
-    axes: Sequence[int],
-    batch_axes: Sequence[int],
-    index_batch_axes: Sequence[int],
+    operand: Nodes, indices: Nodes, axes: Sequence[int], batching: dict[int, int]
 ) -> Iterator[tuple[Any, dict[int, Node]]]:
     """For each index vector, its position and the start that it gives each axis of the operand."""
     for position in np.ndindex(indices.shape[:-1]):
         starts = dict(zip(axes, indices[position], strict=True))
-        for axis, index_axis in zip(batch_axes, index_batch_axes, strict=True):
-            starts[axis] = graph.constant(position[index_axis])
+        for axis, index_axis in batching.items():
+            starts[axis] = operand.flat[0].graph.constant(position[index_axis])
         yield (*position, ...), starts
 
 
@@ -101,13 +97,8 @@ def gather(
     dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
     shape = [size for axis, size in enumerate(slice_sizes) if axis not in dropped]
     result = np.empty((*indices.shape[:-1], *shape), dtype=object)
-    for position, starts in _starts(
-        operand.flat[0].graph,
-        indices,
-        numbers.start_index_map,
-        numbers.operand_batching_dims,
-        numbers.start_indices_batching_dims,
-    ):
+    batching = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    for position, starts in _starts(operand, indices, numbers.start_index_map, dict(batching)):
         result[position] = _read(operand, starts, slice_sizes, fill).reshape(shape)
     return np.moveaxis(result, range(-len(shape), 0), numbers.offset_dims)
 
@@ -128,13 +119,12 @@ def scatter(
     dropped = {*numbers.inserted_window_dims, *numbers.operand_batching_dims}
     lengths = iter(updates.shape[indices.ndim - 1 :])
     sizes = [1 if axis in dropped else next(lengths) for axis in range(operand.ndim)]
-    for position, starts in _starts(
-        operand.flat[0].graph,
-        indices,
+    axes, index_batch_axes = (
         numbers.scatter_dims_to_operand_dims,
-        numbers.operand_batching_dims,
         numbers.scatter_indices_batching_dims,
-    ):
+    )
+    batching = dict(zip(numbers.operand_batching_dims, index_batch_axes, strict=True))
+    for position, starts in _starts(operand, indices, axes, batching):
         update = updates[position].reshape(sizes)
         # The windows of one index exclude each other, so each may read the values from before.
         before = result.copy()
