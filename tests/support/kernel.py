@@ -1,0 +1,67 @@
+"""Run a JAX function on the lane kernel and on plain XLA, for comparison."""
+
+import os
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trialwise.engine.lanes import LaneLoop
+from trialwise.engine.loop import Loop
+from trialwise.engine.packing import Packing
+
+#: Multiplies the number of generated examples, for a thorough search.
+EFFORT = int(os.environ.get("TRIALWISE_EFFORT", "1"))
+#: The integer arguments: a valid index, an index that may be out of range, and one of which the
+#: kernel knows nothing.
+RANGES = ((0, 3), (-6, 6), None)
+
+
+def unoptimised(function):
+    """XLA's quickest compilation; the oracle need not run fast."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def on_both(function, vectors, integers, derivatives=True):
+    """`function(x, i, j, k)` for each row, with a forward and a reverse derivative: lanes, XLA."""
+
+    def outputs(row):
+        x, whole = row[len(RANGES) :], row[: len(RANGES)].astype(int)
+
+        def flat(x):
+            leaves = jax.tree.leaves(function(x, *whole))
+            return jnp.hstack([jnp.ravel(leaf).astype(float) for leaf in leaves])
+
+        if not derivatives:
+            return flat(x)
+        value, forward = jax.jvp(flat, (x,), (np.sqrt(np.arange(2.0, len(x) + 2)),))
+        (reverse,) = jax.vjp(flat, x)[1](np.sqrt(np.arange(3.0, len(value) + 3)))
+        return jnp.hstack([value, forward, reverse])
+
+    rows = np.column_stack([integers, vectors]).astype(float)
+    loop = Loop(
+        0,
+        (*RANGES, *[None] * vectors.shape[1]),
+        lambda *_: (),
+        lambda inputs, carry, row: (carry, outputs(row)),
+        lambda *_: jnp.zeros(0),
+    )
+    with jax.enable_x64(True):
+        kernel = LaneLoop(loop)
+        oracle = unoptimised(outputs)
+        expected = np.array([oracle(row) for row in rows])
+    packing = Packing(np.ones(len(rows), int), kernel.width)
+    inputs = np.zeros((0, len(packing.occupants)))
+    return packing.unpack(kernel(packing.blocks, inputs, packing.pack(rows))[1]), expected
+
+
+def assert_agree(actual, expected, tolerance=1e-9):
+    """Equal relative to each value's size, or to 1 if it is smaller; NaN in the same places."""
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_rows_agree(actual, expected):
+    """Within 1e-9 of the largest of a sequence's log-likelihood and slopes, or of 1."""
+    assert np.isfinite(expected).all()
+    size = np.maximum(abs(expected).max(axis=1, keepdims=True), 1)
+    assert_agree(actual / size, expected / size)
