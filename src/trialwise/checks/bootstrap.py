@@ -55,7 +55,7 @@ class BootstrapTest:
     def __repr__(self) -> str:
         heading = (
             f"Bootstrap likelihood-ratio test against {self.settings['full']} on "
-            f"{'simulated ' * self.settings['simulated']}data. A small p rejects the nested model."
+            f"{'simulated' if self.settings['simulated'] else 'these'} data."
         )
         formats = {
             "statistic": "{:.2f}".format,
@@ -63,7 +63,7 @@ class BootstrapTest:
             "mc_error": "{:.2g}".format,
         }
         table = self._group.to_string(index=False, formatters=formats)
-        return "\n".join([heading, table, str(self.status)])
+        return "\n".join([heading, "A small p rejects the nested model.", table, str(self.status)])
 
 
 def bootstrap_test(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +66,8 @@ class Pair:
         self._nested = Likelihood(inner.layout, trials.task, engine)
         self._inner = Search(self._nested, flat(inner)) if nested.parameters() else None
         self.simulator = Simulator(inner.layout, trials.task, engine)
-        read = dict.fromkeys([*self._full.likelihood.rules.read, *self._nested.rules.read])
-        self._observed = self._batches(to_sequences(trials, read))
+        self.read = dict.fromkeys([*self._full.likelihood.rules.read, *self._nested.rules.read])
+        self._observed = self._batches(to_sequences(trials, self.read))
         self._check_rules(inner.starts(8, seed))
 
     def observed(self, span: NDArray[np.intp]) -> Ratios:
@@ -76,7 +77,11 @@ class Pair:
         return self._fit(*self._batches(sequences))
 
     def _batches(self, sequences: Sequences) -> tuple[Batch, Batch]:
-        return self._full.likelihood.over(sequences), self._nested.over(sequences)
+        outer = self._full.likelihood.over(sequences)
+        ours, theirs = self._nested.rules, outer.likelihood.rules
+        if (ours.read, ours.handles_misses) == (theirs.read, theirs.handles_misses):
+            return outer, Batch(self._nested, outer.rows, outer.lengths)
+        return outer, self._nested.over(sequences)
 
     def _fit(self, outer: Batch, inner: Batch) -> Ratios:
         """Each model also starts from the other's maximum, the full one last, so that D ≥ 0."""
@@ -124,7 +129,7 @@ class Null:
     replicates: int
     seed: int
 
-    @property
+    @cached_property
     def answered(self) -> NDArray[np.intp]:
         return np.bincount(self.trials.sequence, ~self.trials.missed).astype(np.intp)
 
@@ -137,15 +142,14 @@ class Null:
         """One chunk, which depends on its index and the seed alone."""
         random = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(chunk,)))
         count = min(self.chunks.step, self.replicates - self.chunks[chunk])
-        lengths, keys = self.answered, self.trials.sequences.to_dict("records")
+        lengths = self.answered
         sources = np.tile(np.flatnonzero(lengths), count)
         null = np.zeros((count, len(lengths)))
         failed = np.zeros(null.shape, bool)
         for span in spans(len(sources), at_once(self.trials)):
             own = sources[span]
-            schedules = _schedules(self.trials, [keys[x] for x in own], lengths[own], random)
-            played = self.pair.simulator(schedules, self.observed.estimates[own], random)
-            found, cells = self.pair.simulated(played), (span // np.count_nonzero(lengths), own)
+            found = self.pair.simulated(self._simulate(own, random))
+            cells = span // np.count_nonzero(lengths), own
             # A refit without a likelihood counts against rejection.
             null[cells] = np.where(np.isfinite(found.statistic), found.statistic, np.inf)
             failed[cells] = ~found.converged
@@ -154,6 +158,17 @@ class Null:
             np.column_stack([null, null.sum(axis=1)]) >= np.append(statistic, statistic.sum()) - TIE
         )
         return Tally(exceeded.sum(axis=0), np.append(failed.sum(axis=0), failed.sum()))
+
+    def _simulate(self, sources: NDArray[np.intp], random: np.random.Generator) -> Sequences:
+        """A few at a time: a schedule is far larger than the columns that the models read."""
+        keys, lengths, parts = self.trials.sequences.to_dict("records"), self.answered, []
+        for span in spans(len(sources), at_once(self.trials) // 16):
+            own = sources[span]
+            schedules = _schedules(self.trials, [keys[x] for x in own], lengths[own], random)
+            played = self.pair.simulator(schedules, self.observed.estimates[own], random)
+            parts.append({name: played.columns[name].copy() for name in self.pair.read})
+        columns = {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
+        return Sequences(columns, lengths[sources])
 
 
 def at_once(trials: Trials) -> int:

@@ -22,6 +22,8 @@ class Pool:
         self._runner, self._batch = runner or batch.likelihood.runner, batch
         self.width = width = self._runner.width or size
         count, steps = -(-size // width), max(batch.lengths.max(), 1)
+        if not self._runner.width:
+            steps += -steps % 16  # XLA compiles anew for every length.
         self.size = count * width
         self._source = np.zeros((len(batch.lengths), steps, batch.rows.shape[1]), batch.rows.dtype)
         self._source[np.arange(steps) < batch.lengths[:, None]] = batch.rows

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
-from support.individual import Coin, Line, Rating, Toss, fit, least_squares, ratings
+from support.individual import Coin, Line, Rating, Toss, fit, least_squares, ratings, tosses
 
 import trialwise as tw
 from trialwise.inference.individual import group
@@ -149,3 +149,9 @@ def test_what_cannot_be_honoured_is_refused(formula, message):
     table = staked()[1].eval("sometimes = stakes * participant")
     with pytest.raises(tw.InputError, match=message):
         fit(Coin, tw.read(Toss, table), formula)
+
+
+def test_equal_estimates_have_no_interval():
+    effects = fit(Coin, tosses([20, 20, 20])).effects()
+    assert_allclose(effects["estimate"], 1)
+    assert effects[["sd", "lower", "upper", "p_value"]].isna().all(axis=None)

@@ -109,3 +109,9 @@ def test_a_shared_parameter_takes_a_formula_only_with_participant_effects():
         fit(CommonSlope, trials, "slope ~ session")
     found = fit(CommonSlope, trials, "slope ~ session + (1 | participant)").participants()
     assert found["slope"].nunique() == 12
+
+
+def test_shared_parameters_left_short_of_their_maximum_are_a_problem(monkeypatch):
+    monkeypatch.setattr("scipy.optimize.minimize", lambda *_, **__: None)
+    with pytest.warns(tw.ConvergenceWarning, match="shared parameters did not converge"):
+        fit(CommonSlope, tw.read(Rating, ratings()))

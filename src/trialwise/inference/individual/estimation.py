@@ -31,7 +31,7 @@ class Estimation:
     report: Report
 
     def run(self) -> tuple[Maxima, bool]:
-        """Each sequence's maximum, and whether the shared inputs converged."""
+        """Each sequence's maximum, and whether moving the shared inputs has ceased to gain."""
         space = self.search.space
         if not space.shared.any():
             return self._explore(space), True
@@ -46,6 +46,11 @@ class Estimation:
             if self._total(maxima)[0] < before + AGREEMENT:
                 return maxima, True
         return maxima, False
+
+    def shortfall(self, maxima: Maxima, shared_covariance: Floats) -> float:
+        """What a Newton step in the shared inputs would still gain."""
+        gradient = self._total(maxima)[1]
+        return float(gradient @ shared_covariance @ gradient / 2)
 
     def _explore(self, space: Space, known: Floats | None = None) -> Maxima:
         def work(batch: Batch, span: NDArray[np.intp]) -> Maxima:

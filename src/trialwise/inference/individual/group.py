@@ -122,9 +122,8 @@ def spread(parts: Sequence[tuple[Regression, Floats]]) -> tuple[float, float]:
 
 def t_table(estimate: Floats, variance: Floats, df: Floats) -> pd.DataFrame:
     """`estimate`, `sd`, 95% limits, a two-sided `p_value` and `df`."""
-    sd = np.sqrt(variance)
-    reach = stdtrit(df, 0.975) * sd
-    # When all estimates are equal, as at one bound, there is nothing to test against.
-    t = estimate / np.where(sd > 1e-12 * np.maximum(np.abs(estimate), 1e-3), sd, np.nan)
+    # When all estimates are equal, as at one bound, their scatter says nothing of their error.
+    sd = np.sqrt(np.where(variance > 1e-24 * np.maximum(estimate**2, 1e-6), variance, np.nan))
+    reach, t = stdtrit(df, 0.975) * sd, estimate / sd
     columns = {"estimate": estimate, "sd": sd, "lower": estimate - reach, "upper": estimate + reach}
     return pd.DataFrame(columns | {"p_value": 2 * stdtr(df, -np.abs(t)), "df": df})

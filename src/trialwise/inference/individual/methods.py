@@ -7,7 +7,7 @@ import xarray as xr
 from trialwise.inference.individual import formulas, penalty, results, uncertainty
 from trialwise.inference.individual.estimation import Estimation
 from trialwise.inference.individual.fit import MAPFit, MLFit, maxima_group
-from trialwise.inference.individual.search import Search
+from trialwise.inference.individual.search import AGREEMENT, Search
 from trialwise.inference.individual.space import Bounds, Space, make_space, read_bounds
 from trialwise.inference.job import Job, whole_number
 from trialwise.model import InputError
@@ -29,8 +29,10 @@ class _Individual:
         batch = specification.batch(job.engine, space.layout)
         search = Search(batch.likelihood, priors)
         starts = space.starts(self.starts, job.seed)
-        maxima, settled = Estimation(search, batch, starts, job.cores, job.report).run()
+        estimation = Estimation(search, batch, starts, job.cores, job.report)
+        maxima, settled = estimation.run()
         found = uncertainty.measure(batch, priors, maxima.point, maxima.gradient)
+        settled &= estimation.shortfall(maxima, found.shared_covariance) < AGREEMENT
         table = results.tabulate(specification.trials, batch, priors, maxima, found)
         status = results.judge(specification.trials, space, table, found, self.starts, settled)
         groups = {"maxima": maxima_group(space, maxima.point, found)}
