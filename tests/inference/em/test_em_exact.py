@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from numpyro.distributions import LKJCholesky
 from numpyro.distributions.transforms import CorrCholeskyTransform
 from scipy import optimize, special, stats
+from support.curvature import mode_and_errors
 
 import trialwise as tw
 from trialwise.tasks import bandit
@@ -181,15 +182,7 @@ def test_learning_rates_against_quadrature():
     def loss(x):
         return x[0] ** 2 / 2 + np.exp(2 * x[1]) / 2 - x[1] - log_marginal(*x).sum()
 
-    mode, nudges = optimize.minimize(loss, [0, 0]).x, 1e-3 * np.eye(2)
-    hessian = [
-        [
-            loss(mode + a + b) - loss(mode + a - b) - loss(mode - a + b) + loss(mode - a - b)
-            for a in nudges
-        ]
-        for b in nudges
-    ]
-    errors = np.sqrt(np.linalg.inv(np.array(hessian) / 4e-6).diagonal())
+    mode, errors = mode_and_errors(loss, [0, 0])
     effects = fit.effects()
     found = np.array([effects["estimate"][0], np.log(effects["estimate"][1])])
     assert_allclose((found - mode) / errors, 0, atol=0.02)

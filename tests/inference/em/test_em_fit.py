@@ -108,7 +108,7 @@ def test_an_sd_that_is_really_zero_stays_off_the_boundary():
 
 
 def test_stopping_short_is_not_a_result(trials):
-    with pytest.warns(tw.ConvergenceWarning, match="from the mode.*max_iterations"):
+    with pytest.warns(tw.ConvergenceWarning, match=r"from the mode.*max_iterations"):
         fit = tw.fit(bandit.DeltaRule, trials, FORMULA, method=tw.EM(128, 1e-6, max_iterations=1))
     assert set(fit.effects()["warning"]) == {"NOT CONVERGED"}
 
@@ -129,7 +129,7 @@ def test_a_model_that_rules_out_the_data_is_refused(trials):
         def respond(self, state, trial):
             return tw.Categorical(jnp.array([self.weight, 0.0]))
 
-    with pytest.raises(tw.InputError, match="no finite likelihood .* participant 1 "):
+    with pytest.raises(tw.InputError, match=r"no finite likelihood .* participant 1 "):
         tw.fit(Stubborn, trials, method=QUICK)
 
 
@@ -174,3 +174,20 @@ def test_the_published_effects_of_sulpiride(real_data):
     assert fit.contrast("choice_precision", overall)["estimate"][0] == pytest.approx(
         -1.049, abs=0.1
     )
+
+
+def test_a_posterior_that_no_gaussian_covers_is_not_a_result():
+    class Ratings(tw.Task):
+        rating = tw.Response()
+
+    class Ring(tw.Model):
+        across = tw.Real()
+        up = tw.Real()
+
+        def respond(self, state, trial):
+            return tw.Gaussian(self.across**2 + self.up**2, 1e-4)
+
+    table = pd.DataFrame({"participant": range(6), "session": 1, "trial": 1, "rating": range(1, 7)})
+    with pytest.warns(tw.ConvergenceWarning, match=r"too far from Gaussian"):
+        fit = tw.fit(Ring, tw.read(Ratings, table), method=QUICK)
+    assert not fit.converged

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import special, stats
+from support.curvature import mode_and_errors
 
 import trialwise as tw
 
@@ -55,15 +56,7 @@ def test_shared_cutpoints_and_slopes_against_quadrature(answers):
         prior += log_sd - np.exp(log_sd) / 2 + np.log(cutpoints[1] - cutpoints[0])
         return -np.log(joint).sum() - prior
 
-    mode, nudges = optimize.minimize(loss, [1, 1, -1, 1, 1]).x, 1e-3 * np.eye(5)
-    hessian = [
-        [
-            loss(mode + a + b) - loss(mode + a - b) - loss(mode - a + b) + loss(mode - a - b)
-            for a in nudges
-        ]
-        for b in nudges
-    ]
-    errors = np.sqrt(np.linalg.inv(np.array(hessian) / 4e-6).diagonal())
+    mode, errors = mode_and_errors(loss, [1, 1, -1, 1, 1])
     effects = fit.effects()
     found = [*effects["estimate"][:4], np.log(effects["estimate"][4])]
     assert fit.converged

@@ -41,7 +41,8 @@ class Posteriors(NamedTuple):
     """What an E-step learnt of each participant in a cohort.
 
     Attributes:
-        response: The derivative of their effects' posterior mean in the coefficients.
+        drift: How their effects follow the coefficients. It leaves out mass that would pass
+            from one mode to another, which a straight line would carry far beyond both.
         around, matched: The approximation that was sampled, and one with the sample's moments.
     """
 
@@ -50,7 +51,7 @@ class Posteriors(NamedTuple):
     weights: Floats
     log_marginal: Floats
     effective_size: Floats
-    response: Floats
+    drift: Floats
     around: Approximation
     matched: Approximation
 
@@ -103,7 +104,7 @@ def expect(
     matched = Approximation.matching(
         coefficients, root, sample.mean(effects), invert(covariance), response
     )
-    summaries = sample.log_marginal, size, response, around, matched
+    summaries = sample.log_marginal, size, drift, around, matched
     return (
         Sums(means.sum(axis=0), curvature, (weighted.mT @ weighted).sum(axis=0)),
         Posteriors(cohort.members, effects, sample.weights, *summaries),

@@ -80,7 +80,8 @@ class EM:
         self, specification: Specification, mode: Marginal, results: xr.Dataset, iterations: int
     ) -> Status:
         problems = []
-        if mode.distance >= self.tolerance:
+        thin = bool(specification.design.effects) and mode.effective_sizes.min() < FEWEST_EFFECTIVE
+        if mode.distance >= self.tolerance and not thin:
             problems.append(
                 f"EM stopped {mode.distance:.2g} standard errors from the mode; the tolerance is "
                 f"{self.tolerance:g}. Raise max_iterations or samples, or use the method 'nuts'."
@@ -97,7 +98,7 @@ class EM:
                 f"Monte Carlo error reaches {mode.position_error:.2f} standard errors. Raise "
                 "samples, use fewer participant effects, or use the method 'nuts'."
             )
-        if specification.design.effects and mode.effective_sizes.min() < FEWEST_EFFECTIVE:
+        if thin:
             worst = specification.trials.participants[int(mode.effective_sizes.argmin())]
             problems.append(
                 f"Participant {worst}'s posterior is too far from Gaussian: its effective sample "

@@ -55,9 +55,8 @@ class EMFit(HierarchicalFit):
         coefficients.loc[unscaled, "d"] = np.nan
         coefficients.loc[[x.column is None for x in design.coefficients], "p_value"] = np.nan
         spreads = intervals(self._group_level()[0, :, count:]).assign(estimate=self._mode()[count:])
-        spreads["scale"] = [self._scale(each.parameter) for each in design.effects] + [
-            "correlation"
-        ] * len(design.pairs)
+        scales = [self._scale(each.parameter) for each in design.effects]
+        spreads["scale"] = scales + ["correlation"] * len(design.pairs)
         table = pd.DataFrame(design.quantities, columns=["parameter", "term"])
         parts = [coefficients, spreads] if len(spreads) else [coefficients]
         return table.join(pd.concat(parts, ignore_index=True))
@@ -66,14 +65,9 @@ class EMFit(HierarchicalFit):
         return self._wald([parameter] * len(weights), weights, constants)
 
     def _means(self, parameter: str, weights: Floats, offsets: Floats) -> pd.DataFrame:
-        linked, table = (
-            self._linear(parameter, weights, offsets),
-            super()._means(parameter, weights, offsets),
-        )
-        for column in ("estimate", "lower", "upper"):
-            table[column] = self.specification.model.parameters()[parameter].to_natural(
-                linked[column]
-            )
+        limits, table = ["estimate", "lower", "upper"], super()._means(parameter, weights, offsets)
+        linked = self._linear(parameter, weights, offsets)[limits]
+        table[limits] = self.specification.model.parameters()[parameter].to_natural(linked)
         return table
 
     def _wald(self, parameters: list[str], weights: Floats, constants: Floats) -> pd.DataFrame:
@@ -83,7 +77,7 @@ class EMFit(HierarchicalFit):
         estimate = weights @ coefficients + constants
         sd = np.sqrt((weights @ self.groups["mode"]["covariance"].to_numpy() * weights).sum(axis=1))
         owners = np.array([[x.parameter == name for x in design.effects] for name in parameters])
-        varies = owners.any(axis=1)
+        varies, total = owners.any(axis=1), np.sqrt(owners @ rest[: len(design.effects)] ** 2)
         # The SDs behind a standard error are themselves estimated, from the participants.
         freedom = np.where(varies, max(len(self.specification.trials.participants) - 1, 1), 1e12)
         margin = stdtrit(freedom, 0.975) * sd
@@ -94,9 +88,7 @@ class EMFit(HierarchicalFit):
                 "lower": estimate - margin,
                 "upper": estimate + margin,
                 "p_value": 2 * stdtr(freedom, -np.abs(estimate) / sd),
-                "d": np.where(
-                    varies, estimate / np.sqrt(owners @ rest[: len(design.effects)] ** 2), np.nan
-                ),
+                "d": np.where(varies, estimate / total, np.nan),
                 "scale": [self._scale(name) for name in parameters],
             }
         return pd.DataFrame(columns)
@@ -119,7 +111,7 @@ def result_groups(
     effects = mode.gather(
         lambda each: (
             np.array([random.permutation(x) for x in resample(each.effects, each.weights, _DRAWS)])
-            + population.split(deviations)[0] @ each.response.mT
+            + population.split(deviations)[0] @ each.drift.mT
         )
     )
     with np.errstate(all="ignore"):  # An unconverged fit can have huge standard errors.

@@ -71,7 +71,7 @@ class Search:
             self._accept(self._evaluate(self._position, stage, points), stage)
             yield self.current
             while not (starved := self._starved(stage, restarts)).any():
-                if self.current.distance < stage.tolerance or steps == stage.steps:
+                if steps == stage.steps or self._finished(stage):
                     break
                 if stage.centring == "moments":  # Points are biased by their own moments.
                     points = self._draw_points(stage.samples)
@@ -81,6 +81,11 @@ class Search:
             if not starved.any():
                 return
             self._effort[starved] *= _BOOST
+
+    def _finished(self, stage: Stage) -> bool:
+        """Close enough; or hopeless, since steps on a handful of fixed points only chase them."""
+        thin = self._population.effects and self.current.effective_sizes.min() < FEWEST_EFFECTIVE
+        return self.current.distance < stage.tolerance or (bool(thin) and stage.centring == "fixed")
 
     def _starved(self, stage: Stage, restarts: int) -> NDArray[np.bool_]:
         """Who needs more points, and may have them."""
