@@ -201,7 +201,6 @@ def test_a_staged_call_matches_a_direct_one(engine, scale):
     assert_agree(both, [runner(blocks, x, batch.data)[0] for x in (inputs, -inputs)], 1e-12)
 
 
-@pytest.mark.xfail(reason="Softmax's shift is inexact where XLA fuses it with a product.")
 def test_optimised_xla_survives_enormous_values():
     jax.config.update("jax_disable_most_optimizations", False)
     sequences, inputs = ragged(0, LENGTHS, scale=1e100), inputs_for("levels")

@@ -108,15 +108,7 @@ ON_KERNEL = {
 }
 
 
-def expecting(table, faults):
-    """The table's names, with those of known faults marked."""
-    marks = {name: pytest.mark.xfail(reason=why, strict=True) for name, why in faults.items()}
-    return [pytest.param(name, marks=marks.get(name, ())) for name in table]
-
-
-@pytest.mark.parametrize(
-    "name", expecting(ON_KERNEL, {"Curved": "A zero tangent times an infinite slope is NaN."})
-)
+@pytest.mark.parametrize("name", ON_KERNEL)
 @pytest.mark.filterwarnings("error")
 def test_model_runs_on_the_kernel_and_matches_xla(name):
     expected = run(ON_KERNEL[name], XLA)
@@ -188,10 +180,7 @@ FALLING_BACK = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    expecting(FALLING_BACK, {"while_loop with a derivative": "XLA runs in reverse mode only."}),
-)
+@pytest.mark.parametrize("name", FALLING_BACK)
 def test_other_models_fall_back_with_one_warning(name):
     model, obstacle = FALLING_BACK[name]
     with pytest.warns(SlowModelWarning, match=obstacle) as caught:

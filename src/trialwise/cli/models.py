@@ -51,11 +51,7 @@ def _columns(task: Task) -> pd.DataFrame:
 
 
 def _values(column: Column) -> str:
-    levels = list(column.levels or ())
-    first = levels[0] if len(levels) > 4 else None
-    if isinstance(first, int) and levels == list(range(first, first + len(levels))):
-        return f"{first}, {first + 1}, ..., {levels[-1]}"
-    return ", ".join(map(str, levels)) or _range(column.lower, column.upper)
+    return column.listed or _range(column.lower, column.upper)
 
 
 def _range(lower: float, upper: float) -> str:

@@ -103,7 +103,7 @@ def _declared(codes: NDArray[np.float64], column: Column) -> pd.Series:
 
 def _allowed(column: Column) -> str:
     if column.levels is not None:
-        return "one of " + ", ".join(map(str, column.levels))
+        return f"one of {column.listed}"
     limits = (("at least", column.lower), ("at most", column.upper))
     return ", ".join(["a finite number", *(f"{w} {x:g}" for w, x in limits if np.isfinite(x))])
 

@@ -10,12 +10,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from trialwise.engine.loop import Loop
 from trialwise.engine.rows import Rows, choose
 from trialwise.engine.rules import Rules
 
 _RESCALE = 2.0**300
+#: Primitives whose slope is infinite at zero, where values often start.
+_STEEP = {"sqrt", "rsqrt", "pow", "log", "cbrt"}
 
 
 def backwards(rules: Rules, rows: Rows, inputs: Array, data: Array) -> tuple[Array, Array]:
@@ -40,7 +43,10 @@ def backwards(rules: Rules, rows: Rows, inputs: Array, data: Array) -> tuple[Arr
         start = rules.start(rules.layout.agent(inputs, rows.predictors(numbers[0])))
         return jax.lax.scan(step, start, numbers)[1].sum()
 
-    value, gradient = jax.value_and_grad(total)(inputs)
+    if "while" in rules.primitives:  # JAX cannot reverse a loop of unknown length.
+        value, gradient = total(inputs), jax.jacfwd(total)(inputs)
+    else:
+        value, gradient = jax.value_and_grad(total)(inputs)
     return jnp.append(value, gradient), jnp.zeros((len(data), 0))
 
 
@@ -54,6 +60,8 @@ def forwards(rules: Rules, rows: Rows) -> Loop:
     steady = frozenset(outer.model.parameters()) - varying - outer.natural
     layout = replace(outer, natural=outer.natural | steady)
 
+    steep = bool(rules.primitives & _STEEP)
+
     def unlink(inputs: Array) -> Array:
         """Links that are the same on every trial are differentiated once, outside the loop."""
         parameters = outer.model.parameters()
@@ -66,6 +74,16 @@ def forwards(rules: Rules, rows: Rows) -> Loop:
 
     def push(function: Any, inputs: Array, smooth: Any, tangents: Any) -> Any:
         """A state, split as `_split` does, and its tangents for every input."""
+        if steep:
+            flat, unravel = ravel_pytree(smooth)
+            slopes = jax.jacfwd(lambda x, y: function(x, unravel(y))[0], (0, 1))(inputs, flat * 1.0)
+
+            def following(both: tuple[Array, Array]) -> Array:
+                return jnp.moveaxis(both[0] + _chain(both[1], tangents), -1, 0)
+
+            state, discrete = function(inputs, smooth)
+            shape = jax.tree.structure(state)
+            return state, shape.unflatten(map(following, shape.flatten_up_to(slopes))), discrete
 
         def along(direction: Array, tangent: Any) -> Any:
             return jax.jvp(function, (inputs, smooth), (direction, tangent), has_aux=True)
@@ -100,8 +118,7 @@ def forwards(rules: Rules, rows: Rows) -> Loop:
 
         # Within a trial one output depends on many inputs, so there reverse mode is cheaper.
         (slope, by_state), (weight, normaliser) = jax.grad(score, (0, 1), True)(inputs, smooth)
-        for tangent, partial in zip(*map(jax.tree.leaves, (tangents, by_state)), strict=True):
-            slope += jnp.tensordot(tangent, partial, partial.ndim)
+        slope += _chain(ravel_pytree(by_state)[0], tangents, steep)
 
         # One logarithm for the whole sequence, of a product kept in range by powers of two.
         product = jnp.where(answered, product * normaliser, product)
@@ -117,6 +134,18 @@ def forwards(rules: Rules, rows: Rows) -> Loop:
         return jnp.append(total - jnp.log(product), jax.vjp(unlink, inputs)[1](gradient)[0])
 
     return Loop(count, rows.ranges, begin, step, finish)
+
+
+def _chain(by_state: Array, tangents: Any, steep: bool = True) -> Array:
+    """From slopes on the flattened state (last axis) to slopes on the inputs.
+
+    If `steep`, a zero tangent beats an infinite slope, as it does in reverse mode.
+    """
+    leaves = [jax.vmap(jnp.ravel)(leaf).T for leaf in jax.tree.leaves(tangents)]
+    if not leaves:
+        return jnp.zeros(())
+    terms = by_state[..., None] * (matrix := jnp.concatenate(leaves))
+    return (jnp.where(matrix == 0, 0.0, terms) if steep else terms).sum(axis=-2)
 
 
 def _split(state: Any) -> tuple[Any, Any]:

@@ -29,6 +29,7 @@ class Rules:
     Attributes:
         read: The columns that the model reads, and the responses, in the task's order.
         recorded: The shape of each quantity that the model records.
+        primitives: The names of the JAX primitives that it uses.
     """
 
     def __init__(self, layout: Layout, task: Task) -> None:
@@ -114,7 +115,7 @@ class Rules:
         if levels and distribution.levels not in (None, len(levels)):
             raise InputError(
                 f"{self.name} responds with {kind} over {distribution.levels} levels, but "
-                f"'{response}' has {len(levels)}: {', '.join(map(str, levels))}."
+                f"'{response}' has {len(levels)}: {self._columns[response].listed}."
             )
 
     def _cast(self, state: Any) -> Any:
@@ -136,6 +137,7 @@ class Rules:
 
         trace = jax.make_jaxpr(one_trial, return_shape=True)
         traced, (first, *later) = trace(np.zeros(len(self.layout.inputs)), np.zeros(()))
+        self.primitives = _primitives(traced.jaxpr)
         if _truncates(traced.jaxpr):
             raise InputError(
                 f"{self.name} writes fractions with .at[] into an array of integers, which would "
@@ -160,6 +162,11 @@ class Rules:
                 )
 
         return jax.tree.map(_widest, first, *later)
+
+
+def _primitives(jaxpr: Jaxpr) -> set[str]:
+    inner = (each for equation in jaxpr.eqns for each in jaxprs_in_params(equation.params))
+    return {equation.primitive.name for equation in jaxpr.eqns}.union(*map(_primitives, inner))
 
 
 def _widest(*leaves: Any) -> type:

@@ -20,7 +20,7 @@ class Distribution(ABC):
 
     @abstractmethod
     def score(self, response: Array) -> tuple[Array, ArrayLike]:
-        """A log weight and a normaliser from 1 to 1e100: log p = log weight − log normaliser.
+        """A log weight and a normaliser from 1 to 1e90: log p = log weight − log normaliser.
 
         They stay apart so that the kernel can multiply normalisers and take one logarithm for a
         whole sequence.
@@ -63,10 +63,10 @@ def _ordinal(location: Array, cutpoints: Array, response: Array) -> Any:
     above, below = jnp.append(cutpoints, end)[response], jnp.append(-end, cutpoints)[response]
     upper, upper_normaliser, by_above = _logistic(above - location)
     lower, lower_normaliser, by_below = _logistic(location - below)
-    log_width = jnp.pad(jnp.log(-jnp.expm1(-gaps)), 1)[response]
-    by_gap = jnp.pad(1 / jnp.expm1(gaps), 1)[response]
-    score = upper + lower + log_width, upper_normaliser * lower_normaliser
-    return score, (by_above, by_below, by_gap)
+    narrowness = jnp.where(gaps > 0, -1 / jnp.expm1(-gaps), jnp.nan)
+    narrowness = jnp.pad(narrowness, 1, constant_values=1)[response]
+    score = upper + lower, upper_normaliser * lower_normaliser * narrowness
+    return score, (by_above, by_below, narrowness - 1)
 
 
 @jax.custom_jvp
@@ -143,7 +143,10 @@ class Softmax(Distribution):
         return shifted[position], jnp.exp(shifted).sum()
 
     def _shifted(self) -> Array:
-        return self.values - jax.lax.stop_gradient(self.values).max()
+        # The selection stops XLA from fusing a product into the subtraction, which would then miss
+        # zero at the maximum, by enough to overflow when the values are enormous.
+        values = jnp.where(jnp.isnan(self.values), jnp.nan, self.values)
+        return values - jax.lax.stop_gradient(values).max()
 
     def draw(self, noise: Array) -> Array:
         position = _draw_index(jnp.exp(self._shifted()), noise)

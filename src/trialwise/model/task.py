@@ -44,6 +44,19 @@ class Column:
             if len(set(self.levels)) < max(len(self.levels), 1):
                 raise InputError(f"A column's levels must be distinct, not {self.levels}.")
 
+    @property
+    def listed(self) -> str:
+        """The levels in words, with a long run of integers as a range."""
+        levels = list(self.levels or ())
+        first = levels[0] if levels else None
+        if (
+            len(levels) > 4
+            and isinstance(first, int)
+            and levels == [*range(first, first + len(levels))]
+        ):
+            return f"{first} to {levels[-1]}"
+        return ", ".join(map(str, levels))
+
 
 class Stimulus(Column):
     """Shown to the participant before they respond."""

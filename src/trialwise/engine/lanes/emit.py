@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from trialwise.engine.lanes.graph import Node, ancestors
 
-# Contraction and shared reciprocals are allowed, but no finite-math flag: NaN and infinity must
+# Contraction is allowed, but no finite-math flag: NaN and infinity must
 # reach the sampler, which reads them as divergences.
 _INSTRUCTIONS = {
     "add": "fadd contract nsz {V} {0}, {1}",
     "subtract": "fsub contract nsz {V} {0}, {1}",
     "multiply": "fmul contract nsz {V} {0}, {1}",
-    "divide": "fdiv arcp contract {V} {0}, {1}",
+    "divide": "fdiv {V} {0}, {1}",
     "negate": "fneg {V} {0}",
     "abs": "call {V} @llvm.fabs({V} {0})",
     "sqrt": "call {V} @llvm.sqrt({V} {0})",
@@ -116,5 +116,5 @@ class Emitter:
         body = "\n".join(self.lines)
         return (
             f"define void @kernel(ptr %buffers) #0 {{\nentry:\n{body}\n}}\n"
-            f'attributes #0 = {{ nounwind "prefer-vector-width"="512" }}\n'
+            f'attributes #0 = {{ nounwind alignstack=64 "stackrealign" "prefer-vector-width"="512" }}\n'
         )

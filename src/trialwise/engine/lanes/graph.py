@@ -69,7 +69,7 @@ class Graph:
         if isinstance(value, Node):
             return value
         boolean = isinstance(value, bool | np.bool_)
-        value = bool(value) if boolean else float(value)
+        value = bool(value) if boolean else float(value) + 0.0  # −0 is 0, or zeros would differ.
         node = self._node(repr(value), "constant", (), boolean)
         node.value = value
         if not boolean and value.is_integer() and abs(value) < EXACT:

@@ -104,7 +104,7 @@ def _trace(loop: Loop) -> tuple[Any, Any, Any]:
     try:
         begin, carry = jax.make_jaxpr(loop.begin, return_shape=True)(inputs, row)
         step = jax.make_jaxpr(loop.step)(inputs, carry, row)
-    except (TypeError, NotImplementedError) as error:
+    except (TypeError, ValueError, NotImplementedError) as error:
         raise Unsupported(f"a function that JAX cannot run in forward mode ({error})") from error
     return begin, step, jax.make_jaxpr(loop.finish)(inputs, carry)
 

@@ -114,6 +114,8 @@ class Native:
 
     def staged(self, operands: Sequence[Any], shapes: Sequence[Any]) -> list[Any]:
         """The same call as a step of a JAX program, which must not outlive this object."""
+        if not jax.config.read("jax_enable_x64") or len(operands) + len(shapes) >= 64:
+            raise ValueError("A kernel is staged in double precision, with under 64 buffers.")
         _register_handler()
         results = [jax.ShapeDtypeStruct(shape, np.float64) for shape in shapes]
         call = jax.ffi.ffi_call(_TARGET, results, vmap_method="sequential")

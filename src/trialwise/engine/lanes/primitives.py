@@ -87,7 +87,8 @@ BY_KIND: dict[tuple[str, str], Callable[..., Node]] = {
 
 
 def each(function: Callable[..., Node], *arrays: Nodes) -> Nodes:
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+    with np.errstate(all="ignore"):  # Folding may make a NaN on purpose.
+        return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
 def as_number(x: Node) -> Node:
