@@ -44,6 +44,16 @@ def castle_case():
     return tw.specify(castle.CreditAssignment, trials), jax.vmap(scans.credit_assignment), [columns]
 
 
+def seconds_in_a_loop(gradient, inputs, *data):
+    """Timed inside a compiled loop, as a sampler calls it, so that neither side pays for Python."""
+
+    @jax.jit
+    def repeat(inputs, *data):
+        return jax.lax.fori_loop(0, 50, lambda _, x: x + 1e-12 * gradient(x, *data), inputs)
+
+    return machine.seconds_each(lambda: repeat(inputs, *data).block_until_ready()) / 50
+
+
 def compare(name, specification, peer, columns):
     batch, design = specification.batch(Engine("lanes")), specification.design
     inputs = np.random.default_rng(1).normal(0, 0.3, design.offset.shape)
@@ -54,11 +64,17 @@ def compare(name, specification, peer, columns):
     np.testing.assert_allclose(values.sum(), value, rtol=1e-10)
     np.testing.assert_allclose(gradients.sum(axis=0), gradient.sum(axis=0), rtol=1e-8)
 
-    ours = machine.seconds_each(lambda: batch(inputs))
-    scan = machine.seconds_each(lambda: jax.block_until_ready(theirs(inputs, *columns)))
-    print(
-        f"{name}: kernel {ours * 1e3:.3f} ms, vmap + scan {scan * 1e3:.2f} ms: {scan / ours:.1f} ×"
-    )
+    def on_kernel(slotted, blocks, data):
+        return batch.likelihood.runner.staged(blocks, slotted, data)[0][1:]
+
+    def by_scan(inputs, *columns):
+        value, gradient = theirs(inputs, *columns)
+        return gradient + 1e-12 * value  # A sampler needs the value too.
+
+    packed = inputs.T[:, batch.packing.occupants], batch.packing.blocks, batch.data
+    ours = seconds_in_a_loop(on_kernel, *map(jnp.array, packed))
+    scan = seconds_in_a_loop(by_scan, inputs, *columns)
+    print(f"{name}: kernel {ours * 1e3:.3f} ms, scan {scan * 1e3:.2f} ms: {scan / ours:.1f} ×")
     return ours
 
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import machine
 import studies
@@ -65,6 +66,23 @@ def wall_time(method, cores):
     return time.perf_counter() - start
 
 
+def kernel_passes(cores):
+    """What this machine itself gives: the same passes of the kernel, in threads sharing nothing."""
+    machine.pin(cores)
+    import numpy as np
+
+    import trialwise as tw
+    from trialwise.engine import Engine
+
+    specification = tw.specify(**studies.analysis("two-step"))
+    batch, inputs = specification.batch(Engine()), np.zeros(specification.design.offset.shape)
+    batch(inputs)
+    start = time.perf_counter()
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(lambda _: [batch(inputs) for _ in range(1000)], range(20)))
+    return time.perf_counter() - start
+
+
 def fresh(function, *arguments):
     command = [sys.executable, __file__, function.__name__, json.dumps(arguments)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -77,6 +95,9 @@ def main():
         f"1,120 participants against 112: a gradient takes {large * 1e3:.2f} and "
         f"{small * 1e3:.3f} ms, {large / small:.1f} ×; peak memory is {large_memory:.0f} and "
         f"{small_memory:.0f} MB, {large_memory / small_memory:.1f} ×"
+    )
+    print(
+        f"The bare kernel on two cores: {fresh(kernel_passes, 1) / fresh(kernel_passes, 2):.2f} ×"
     )
     for method, work in (("nuts", "NUTS, two-step M1"), ("ml", "ML, 1,240 castle sessions")):
         one, two = fresh(wall_time, method, 1), fresh(wall_time, method, 2)

@@ -30,7 +30,14 @@ class Specification:
         return self.design.layout.model
 
     def with_priors(self, priors: Mapping[str, str] | None) -> Specification:
-        return replace(self, priors=resolve_priors(self.design, priors))
+        resolved = resolve_priors(self.design, priors)
+        for prior, coefficient in zip(resolved.coefficients, self.design.coefficients, strict=True):
+            if prior.family == "flat":
+                raise InputError(
+                    f"{coefficient.label} needs a proper prior, such as normal(0, 1): a learning "
+                    "model's likelihood levels off, so under a flat one there is no posterior."
+                )
+        return replace(self, priors=resolved)
 
     def batch(self, engine: Engine, layout: Layout | None = None) -> Batch:
         """The compiled likelihood of the trials, for the design's layout unless given another."""

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,20 +13,15 @@ import numpy as np
 from jax import Array
 
 from trialwise.inference.sampling.density import Density, Geometry, Point
+from trialwise.inference.sampling.interweaving import Interweaving
+from trialwise.inference.sampling.jumps import Conditional, Modes
 from trialwise.inference.summaries import Floats
 
 #: What is recorded of each transition, by ArviZ's names.
 STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "tree_depth", "energy", "step_size")
-
-
-class Draws(NamedTuple):
-    """Every array starts with the axes chain × draw."""
-
-    points: Point
-    statistics: dict[str, Floats]
-
-    def pooled(self) -> Point:
-        return Point(*(x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for x in self.points))
+_DRAWS_BETWEEN_JUMPS = 4
+# The older code generator compiles these many tiny steps a third sooner, and they run as fast.
+_XLA_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 
 
 @dataclass
@@ -34,23 +29,28 @@ class _Chain:
     random: np.random.Generator
     position: Any = None
     step_size: float = 0.1
-    rows: list[Floats] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    statistics: list[Floats] = field(default_factory=list)
 
 
 class Chains:
-    """Each chain has its own stream of random numbers, so the threads' order changes nothing."""
+    """Each chain has its own stream of random numbers, so the threads' order changes nothing.
+
+    Attributes:
+        modes: Where participants may jump to, if anywhere.
+        interweaving: The move of the group that follows each transition, once it is tuned.
+    """
 
     def __init__(
         self, density: Density, randoms: Sequence[np.random.Generator], depth: int, cores: int
     ) -> None:
-        self.density, self._cores = density, cores
+        self.density, self._cores, self._depth = density, cores, depth
+        self.modes: Modes | None = None
+        self.interweaving: Interweaving | None = None
         self._chains = [_Chain(random) for random in randoms]
-        self._transition = jax.jit(
-            lambda *arguments: self._step(depth, *arguments), compiler_options=OPTIONS
-        )
-        self._evaluate = jax.jit(density.evaluate, compiler_options=OPTIONS)
+        self._transition = jax.jit(self._step, compiler_options=_XLA_OPTIONS)
+        self._evaluate = jax.jit(density.evaluate, compiler_options=_XLA_OPTIONS)
         self._constants: Any = None
-        self._shapes: list[tuple[int, ...]] = []
 
     def __len__(self) -> int:
         return len(self._chains)
@@ -58,24 +58,25 @@ class Chains:
     @property
     def kept(self) -> int:
         """How many draws every chain holds."""
-        return min(len(chain.rows) for chain in self._chains)
-
-    def diverged(self, since: int) -> bool:
-        column = STATISTICS.index("diverging")
-        return any(row[column] for chain in self._chains for row in chain.rows[since:])
+        return min(len(chain.points) for chain in self._chains)
 
     def use(self, geometry: Geometry) -> None:
+        """Change coordinates. The chains must be restarted before they run again."""
         self._constants = self.density.prepare(geometry)
 
     def evaluate(self, position: Floats) -> tuple[Floats, Floats, Point]:
         with self.density.engine.scope():
-            return jax.device_get(self._evaluate(position, self._constants))
+            return jax.tree.map(np.asarray, self._evaluate(position, self._constants))
 
-    def restart(self, positions: Floats, step_size: float) -> None:
-        """Forget the draws so far, and go on from these positions."""
-        self._shapes = [np.shape(each) for each in self.evaluate(positions[0])[2]]
-        for chain, position in zip(self._chains, positions, strict=True):
-            chain.position, chain.step_size, chain.rows = position, step_size, []
+    def position(self, point: Point) -> Floats:
+        return self.density.position(point, self._constants)
+
+    def restart(self, points: Sequence[Point], step_size: float) -> None:
+        """Forget the draws so far, and go on from these points."""
+        self._chains = [
+            _Chain(chain.random, self.position(point), step_size)
+            for chain, point in zip(self._chains, points, strict=True)
+        ]
 
     def run(self, count: int, tick: Callable[[float], None], target: float | None = None) -> None:
         """Add `count` draws to every chain, tuning the step size if there is a target."""
@@ -83,47 +84,58 @@ class Chains:
 
         def advance(chain: _Chain) -> None:
             with self.density.engine.scope():
-                for index in range(count):
-                    if stop.is_set():
-                        return
-                    key = chain.random.integers(2**32, size=2, dtype=np.uint32)
-                    row = np.array(
-                        self._transition(key, chain.position, chain.step_size, self._constants)
-                    )
-                    chain.position = row[: self.density.size].copy()
-                    chain.rows.append(row[self.density.size :].copy())
-                    if (
-                        target
-                    ):  # Robbins-Monro: it settles within far shorter windows than dual averaging.
-                        acceptance = chain.rows[-1][STATISTICS.index("acceptance_rate")]
-                        chain.step_size *= math.exp(
-                            2 * (acceptance - target) / math.sqrt(index + 1)
-                        )
+                while len(chain.points) < before + count and not stop.is_set():
+                    self._advance(chain, target)
 
         with ThreadPoolExecutor(self._cores) as pool:
             try:
                 futures = [pool.submit(advance, chain) for chain in self._chains]
                 while wait(futures, timeout=0.2).not_done:
-                    tick(sum(len(chain.rows) for chain in self._chains) / len(self) - before)
+                    tick(sum(len(chain.points) for chain in self._chains) / len(self) - before)
                 for future in futures:
                     future.result()
             finally:
                 stop.set()
 
-    def draws(self) -> Draws:
-        rows = np.array([chain.rows[: self.kept] for chain in self._chains])
-        ends = np.cumsum([len(STATISTICS), *map(math.prod, self._shapes)])
-        statistics, *parts = np.split(rows, ends[:-1], axis=-1)
-        shaped = (
-            x.reshape(*rows.shape[:2], *shape) for x, shape in zip(parts, self._shapes, strict=True)
-        )
-        return Draws(
-            Point(*shaped), dict(zip(STATISTICS, np.moveaxis(statistics, -1, 0), strict=True))
-        )
+    def some(self, most: int) -> list[Point]:
+        """Up to `most` draws, spread over all chains."""
+        points = [point for chain in self._chains for point in chain.points]
+        return [points[i] for i in np.unique(np.linspace(0, len(points) - 1, most).astype(int))]
 
-    def _step(
-        self, depth: int, key: Array, position: Array, step_size: Array, constants: Any
-    ) -> Array:
+    def latest(self) -> list[Point]:
+        return [chain.points[-1] for chain in self._chains]
+
+    def statistics(self) -> dict[str, Floats]:
+        """Each as chain × draw."""
+        values = np.array([chain.statistics[: self.kept] for chain in self._chains])
+        return dict(zip(STATISTICS, np.moveaxis(values, -1, 0), strict=True))
+
+    def gather(self, part: Callable[[Point], Floats]) -> Floats:
+        """Something of every draw, as chain × draw × its own axes."""
+        return np.array([list(map(part, chain.points[: self.kept])) for chain in self._chains])
+
+    def _advance(self, chain: _Chain, target: float | None) -> None:
+        key = chain.random.integers(2**32, size=2, dtype=np.uint32)
+        results = self._transition(key, chain.position, chain.step_size, self._constants)
+        chain.position, statistics, point = jax.tree.map(np.array, results)
+        chain.statistics.append(statistics)
+        chain.points.append(point)
+        if target:  # Robbins-Monro, which settles within far shorter windows than dual averaging.
+            excess = statistics[STATISTICS.index("acceptance_rate")] - target
+            chain.step_size *= math.exp(2 * excess / math.sqrt(len(chain.points)))
+        moved = point
+        if self.modes and len(chain.points) % _DRAWS_BETWEEN_JUMPS == 0:
+            density = self.density
+            posterior = Conditional(density.design, density.batch, point.coefficients, point.factor)
+            moved = point._replace(
+                standard=self.modes.jump(posterior, point.standard.T, chain.random).T
+            )
+        if self.interweaving:
+            moved = self.interweaving.move(moved, chain.random)
+        if moved is not point:
+            chain.position = self.position(moved)
+
+    def _step(self, key: Array, position: Array, step_size: Array, constants: Any) -> Any:
         import blackjax  # Slow to import.
 
         @jax.custom_vjp
@@ -134,13 +146,13 @@ class Chains:
             lambda position: self.density.evaluate(position, constants)[:2],
             lambda gradient, scale: (scale * gradient,),
         )
-        state, info = blackjax.nuts.build_kernel(getattr(blackjax.mcmc.integrators, INTEGRATOR))(
+        state, info = blackjax.nuts.build_kernel()(
             jax.random.wrap_key_data(key, impl="threefry2x32"),
             blackjax.nuts.init(position, log_density),
             log_density,
             step_size,
             jnp.ones(len(position)),
-            depth,
+            self._depth,
         )
         statistics = (
             state.logdensity,
@@ -152,8 +164,4 @@ class Chains:
             step_size,
         )
         point = self.density.evaluate(state.position, constants)[2]
-        return jnp.hstack([state.position, *statistics, *map(jnp.ravel, point)])
-
-
-OPTIONS = {"xla_cpu_use_fusion_emitters": False}
-INTEGRATOR = "velocity_verlet"
+        return state.position, jnp.hstack(statistics), point

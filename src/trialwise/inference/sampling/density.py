@@ -37,6 +37,11 @@ class Point(NamedTuple):
     standard: Any
     quantities: Any
 
+    @property
+    def effects(self) -> Floats:
+        """Participant × effect."""
+        return (self.factor @ self.standard).T
+
 
 class Density:
     """Attributes:
@@ -96,15 +101,21 @@ class Density:
         point = Point(group, *shared, standard[:, self._places], quantities)
         return log_prior + sums[0], gradient, point
 
-    def position(self, points: Point, geometry: Geometry) -> Floats:
-        """Where each of some points (first axis) lies under a geometry."""
-        approximation = [self._in_lanes(each) for each in geometry.approximation]
-        white = [
-            self._whiten(coefficients, factor, self._in_lanes(standard), *approximation)[0]
-            for _, coefficients, factor, standard, _ in zip(*points, strict=True)
-        ]
-        group = np.linalg.solve(geometry.root, (points.group - geometry.centre).T).T
-        return np.hstack([group, np.stack(white)[..., : self._people].reshape(len(group), -1)])
+    def position(self, point: Point, constants: Any) -> Floats:
+        """Where a point lies in the sampler's coordinates."""
+        centre, root, approximation = jax.tree.map(np.asarray, constants[0])
+        standard = self._in_lanes(point.standard)
+        (white,) = self._whiten(point.coefficients, point.factor, standard, *approximation)
+        return np.append(np.linalg.solve(root, point.group - centre), white[:, : self._people])
+
+    def constrain(self, group: Floats) -> list[Any]:
+        """`Group.constrain`, on NumPy arrays."""
+        return [each[..., 0] for each in self._constrain(group)]
+
+    def pull_back(self, group: Floats, by_coefficient: Floats, by_factor: Floats) -> Floats:
+        """The gradient in the group's vector of its log prior plus a function of β and L."""
+        slopes = np.concatenate([[0], by_coefficient, by_factor[self._free]])
+        return self._unconstrain(group, slopes)[0][:, 0]
 
     def _in_lanes(self, by_participant: Floats) -> Floats:
         lanes = np.zeros((*by_participant.shape[:-1], self._lanes))
@@ -115,7 +126,7 @@ class Density:
         design, compile_map = self.design, self.engine.compile_map
         count, effects = len(design.coefficients), len(design.effects)
         block = np.array([each.block for each in design.effects])
-        free = np.tril(block[:, None] == block)
+        self._free = free = np.tril(block[:, None] == block)
 
         def forward(
             coefficients: Array, factor: Array, white: Array, weights: Array, *own: Any

@@ -10,7 +10,6 @@ from jax.scipy.linalg import block_diag
 
 from trialwise.design import Design, Prior, Priors
 from trialwise.inference.summaries import Floats
-from trialwise.model import InputError
 
 
 class Group:
@@ -20,12 +19,6 @@ class Group:
     def __init__(self, design: Design, priors: Priors) -> None:
         self._design, self._priors = design, priors
         self.size = len(design.quantities)
-        for prior, coefficient in zip(priors.coefficients, design.coefficients, strict=True):
-            if prior.family == "flat":
-                raise InputError(
-                    f"{coefficient.label} needs a proper prior, such as normal(0, 1): a learning "
-                    "model's likelihood levels off, so under a flat one there is no posterior."
-                )
 
     def constrain(self, vector: Array) -> tuple[Array, Array, Array, Array]:
         """The coefficients, the effects' Cholesky factor L, `design.quantities`, the log prior."""

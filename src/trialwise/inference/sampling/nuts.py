@@ -1,6 +1,7 @@
 """Hierarchical Bayesian fits: warm up, then sample until the draws can be trusted."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -15,9 +16,10 @@ from trialwise.inference.summaries import mixing
 from trialwise.model import InputError
 
 #: After a divergence, sampling starts again at the next of these targets.
-_SAFER_TARGETS = (0.9, 0.95, 0.99)
+_SAFER_TARGETS = (0.95, 0.99)
 _DRAWS_BETWEEN_LOOKS = 100
 _FEWEST_DRAWS = 10
+_RETUNING = 60
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class NUTS:
         draws: The fewest to take. Sampling goes on until every group-level quantity has
             R-hat ≤ 1.01 and a bulk effective sample size of `ess`, or until `max_draws`.
         target_acceptance: By default 0.8, raised as far as 0.99 if transitions diverge.
-        whiten: Learn each participant's geometry; if not, the non-centred form is sampled.
+        whiten: Learn each participant's geometry and modes. If not, this is plain NUTS on the
+            non-centred form: slower, and of use as a check.
     """
 
     chains: int = 4
@@ -63,44 +66,34 @@ class NUTS:
         density = Density(specification.design, specification.priors, batch, job.engine)
         random, *randoms = np.random.default_rng(job.seed).spawn(1 + self.chains)
         chains = Chains(density, randoms, self.max_depth, job.cores)
-        warmup = Warmup(chains, self.whiten)
+        warmup = Warmup(chains, random, self.whiten)
         targets = [self.target_acceptance] if self.target_acceptance else [0.8, *_SAFER_TARGETS]
-        warmup.start(random)
-        warmup.run(
-            self.warmup, targets[0], lambda done: job.report("Warming up", done, self.warmup)
-        )
-
+        target = targets.pop(0)
+        warmup.run(self.warmup, target, lambda done: job.report("Warming up", done, self.warmup))
         interrupted = False
-        for target in targets:
-            if target != targets[0]:
-                warmup.learn()
-                what = f"Tuning for an acceptance of {target} after a divergence"
-                warmup.tune(
-                    _DRAWS_BETWEEN_LOOKS,
-                    target,
-                    lambda done: job.report(what, done, _DRAWS_BETWEEN_LOOKS),
-                )  # noqa: B023
-            try:
-                if self._sample(chains, job, give_up=target != targets[-1]):
-                    break
-            except KeyboardInterrupt:
-                if chains.kept < _FEWEST_DRAWS:
-                    raise
-                interrupted = True
-                break
+        try:
+            while not self._sample(chains, job, give_up=bool(targets)):
+                target = targets.pop(0)
+                what = f"Diverged; tuning for an acceptance of {target}"
+                warmup.learn(find_modes=False)
+                warmup.tune(_RETUNING, target, partial(_report, job, what, 0, _RETUNING))
+        except KeyboardInterrupt:
+            # Draws made while the step size is being tuned are not from the posterior.
+            if chains.kept < _FEWEST_DRAWS or np.ptp(chains.statistics()["step_size"]):
+                raise
+            interrupted = True
 
-        draws = chains.draws()
-        effects = (draws.points.factor @ draws.points.standard).mT
-        groups = posterior_groups(specification, batch, draws.points.quantities, effects)
+        quantities, statistics = chains.gather(lambda point: point.quantities), chains.statistics()
+        effects = chains.gather(lambda point: point.effects)
+        groups = posterior_groups(specification, batch, quantities, effects)
         types = {"diverging": bool, "n_steps": int, "tree_depth": int}
         groups["sample_stats"] = xr.Dataset(
-            {
-                k: (("chain", "draw"), v.astype(types.get(k, float)))
-                for k, v in draws.statistics.items()
-            },
+            {k: (("chain", "draw"), v.astype(types.get(k, float))) for k, v in statistics.items()},
             {name: groups["posterior"][name] for name in ("chain", "draw")},
         )
-        status = judge(specification.design, draws, self.ess, self.max_depth, target, interrupted)
+        labels = [".".join(each) for each in specification.design.quantities]
+        table = mixing(quantities).set_axis(labels)
+        status = judge(table, statistics, self.ess, self.max_depth, target, interrupted)
         settings = {"backend": batch.likelihood.backend, "target_acceptance": target}
         return HierarchicalFit(specification, groups, status, settings)
 
@@ -112,12 +105,16 @@ class NUTS:
         while True:
             while (done := chains.kept) < goal:
                 count = min(_DRAWS_BETWEEN_LOOKS, goal - done)
-                chains.run(count, lambda more: job.report("Sampling", done + more, goal))  # noqa: B023
-                if give_up and chains.diverged(since=done):
+                chains.run(count, partial(_report, job, "Sampling", done, goal))
+                if give_up and chains.statistics()["diverging"].any():
                     return False
-            table = mixing(chains.draws().points.quantities)
+            table = mixing(chains.gather(lambda point: point.quantities))
             ess, rhat = table["ess_bulk"].min(skipna=False), table["rhat"].max(skipna=False)
             if goal == self.max_draws or (ess >= self.ess and rhat <= MOST_RHAT):
                 return True
             growth = np.clip(np.nan_to_num(1.1 * self.ess / ess, nan=2), 1.25, 2)
             goal = min(int(goal * growth), self.max_draws)
+
+
+def _report(job: Job, what: str, before: int, total: int, more: float) -> None:
+    job.report(what, before + more, total)

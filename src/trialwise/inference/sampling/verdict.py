@@ -1,23 +1,28 @@
 """Whether a run of NUTS converged and, if not, what to do about it."""
 
-import numpy as np
+from collections.abc import Mapping
 
-from trialwise.design import Design
-from trialwise.inference.sampling.chains import Draws
+import numpy as np
+import pandas as pd
+
 from trialwise.inference.status import Status
-from trialwise.inference.summaries import mixing
+from trialwise.inference.summaries import Floats
 
 MOST_RHAT = 1.01
 
 
 def judge(
-    design: Design, draws: Draws, ess: int, max_depth: int, target: float, interrupted: bool
+    mixing: pd.DataFrame,
+    statistics: Mapping[str, Floats],
+    ess: int,
+    max_depth: int,
+    target: float,
+    interrupted: bool,
 ) -> Status:
-    labels = [".".join(each) for each in design.quantities]
-    table = mixing(draws.points.quantities).set_axis(labels)
-    rhat, sizes = table["rhat"].fillna(np.inf), table["ess_bulk"].fillna(0)
-    chains, count = draws.statistics["diverging"].shape
-    divergences = int(draws.statistics["diverging"].sum())
+    """`mixing` has `rhat` and `ess_bulk`, indexed by the group-level quantities' names."""
+    rhat, sizes = mixing["rhat"].fillna(np.inf), mixing["ess_bulk"].fillna(0)
+    chains, count = statistics["diverging"].shape
+    divergences = int(statistics["diverging"].sum())
     problems, notes = [], []
     if interrupted:
         problems.append(f"Sampling was interrupted after {count:,} draws a chain. Run it again.")
@@ -37,9 +42,10 @@ def judge(
     if sizes.min() < ess:
         problems.append(
             f"The bulk effective sample size is below {ess} for {(sizes < ess).sum()} of "
-            f"{len(sizes)} group-level quantities, and {sizes.min():.0f} for {sizes.idxmin()}.{more}"
+            f"{len(sizes)} group-level quantities, and {sizes.min():.0f} for {sizes.idxmin()}."
+            + more
         )
-    if (deepest := (draws.statistics["tree_depth"] >= max_depth).mean()) > 0.05:
+    if (deepest := (statistics["tree_depth"] >= max_depth).mean()) > 0.05:
         notes.append(
             f"{deepest:.0%} of transitions reached the greatest tree depth, {max_depth}. "
             "That costs speed, not accuracy."
@@ -50,6 +56,6 @@ def judge(
         "Largest R-hat": round(float(rhat.max()), 4),
         "Smallest bulk ESS": int(sizes.min()),
         "Divergences": divergences,
-        "Gradients a draw": round(float(draws.statistics["n_steps"].mean()), 1),
+        "Gradients a draw": round(float(statistics["n_steps"].mean()), 1),
     }
     return Status(tuple(problems), tuple(notes), measures)

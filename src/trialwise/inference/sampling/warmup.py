@@ -7,14 +7,14 @@ import numpy as np
 
 from trialwise.inference.sampling.chains import Chains
 from trialwise.inference.sampling.density import Geometry, Point
+from trialwise.inference.sampling.interweaving import Interweaving
+from trialwise.inference.sampling.jumps import Conditional, Modes
 from trialwise.inference.sampling.whitening import Approximation, approximate
 from trialwise.inference.summaries import Floats
 from trialwise.model import InputError
 
-_CURVATURE_DRAWS = 100
-_GRADIENT_DRAWS = 400
+_MOST_DRAWS = 400
 _ATTEMPTS = 20
-DEBUG = False
 
 
 def windows(iterations: int) -> list[int]:
@@ -28,46 +28,56 @@ def windows(iterations: int) -> list[int]:
 
 
 class Warmup:
-    def __init__(self, chains: Chains, whiten: bool) -> None:
-        self._chains, self._density = chains, chains.density
+    """Starts the chains scattered, so that R-hat can tell if they fail to meet."""
+
+    def __init__(self, chains: Chains, random: np.random.Generator, whiten: bool) -> None:
+        self._chains, self._density, self._random = chains, chains.density, random
         self._whiten = whiten and bool(self._density.design.effects)
         centre, spread = self._density.group.typical()
-        self.geometry = Geometry(
-            centre, np.diag(spread / 10), Approximation.none(self._density.design)
-        )
-
-    def start(self, random: np.random.Generator) -> None:
-        """Scatter the chains, so that R-hat can tell if they fail to meet."""
-        self._chains.use(self.geometry)
-        positions = np.array([self._first_position(random) for _ in range(len(self._chains))])
-        self._chains.restart(positions, 0.1)
+        none = Approximation.none(self._density.design)
+        self.geometry = Geometry(centre, np.diag(spread / 10), none)
+        chains.use(self.geometry)
+        chains.restart([self._first_point() for _ in range(len(chains))], step_size=0.1)
 
     def run(self, iterations: int, target: float, tick: Callable[[float], None]) -> None:
         *adapting, last = windows(iterations)
         done = 0
-        for length in adapting:
-            self._chains.run(length, lambda more, done=done: tick(done + more), min(target, 0.8))  # type: ignore[misc]
-            self.learn()
-            done += length
-        self.tune(last, target, lambda more: tick(done + more))
 
-    def learn(self) -> None:
+        def overall(more: float) -> None:
+            tick(done + more)
+
+        for index, length in enumerate(adapting):
+            self._chains.run(length, overall, min(target, 0.8))
+            # Modes are sought halfway, to free any chain that began in a poor one, and at the end.
+            self.learn(find_modes=index in (len(adapting) // 2, len(adapting) - 1))
+            done += length
+        self.tune(last, target, overall)
+
+    def learn(self, find_modes: bool) -> None:
         """Fit the geometry to the chains' draws, and restart them where they are."""
-        chains, density, draws = self._chains, self._density, self._chains.draws()
-        if DEBUG:
-            print(chains.kept, {k: round(v.mean(), 3) for k, v in draws.statistics.items()})
-        points = draws.pooled()
+        chains, design, batch = self._chains, self._density.design, self._density.batch
         if self._whiten:
-            some = _thin(points, _CURVATURE_DRAWS)
-            effects = (some.factor @ some.standard).mT
-            approximation = approximate(density.design, density.batch, some.coefficients, effects)
+            points = chains.some(_MOST_DRAWS)
+            coefficients = np.array([point.coefficients for point in points])
+            effects = np.array([point.effects for point in points])
+            approximation = approximate(design, batch, coefficients, effects)
             self.geometry = self.geometry._replace(approximation=approximation)
             chains.use(self.geometry)
-        positions = density.position(_thin(points, _GRADIENT_DRAWS), self.geometry)
+            if find_modes:
+                factor = np.mean([point.factor for point in points], axis=0)
+                posterior = Conditional(design, batch, coefficients.mean(axis=0), factor)
+                known = np.array([point.standard.T for point in chains.latest()])
+                modes = Modes(posterior, known, self._random)
+                chains.modes = modes if modes.counts.max() > 1 else None
+        points, size = chains.some(_MOST_DRAWS), self._density.group.size
+        positions = np.array([chains.position(point) for point in points])
         gradients = np.array([chains.evaluate(position)[1] for position in positions])
-        size = density.group.size
         root = self.geometry.root @ _metric_root(positions[:, :size], gradients[:, :size])
-        self.geometry = self.geometry._replace(centre=points.group.mean(axis=0), root=root)
+        if self._whiten and len(points) >= 2 * size:
+            chains.interweaving = Interweaving(self._density, points)
+        centre = np.mean([point.group for point in points], axis=0)
+        self.geometry = self.geometry._replace(centre=centre, root=root)
+        chains.use(self.geometry)
         self._restart()
 
     def tune(self, iterations: int, target: float, tick: Callable[[float], None]) -> None:
@@ -76,20 +86,16 @@ class Warmup:
         self._restart()
 
     def _restart(self) -> None:
-        draws = self._chains.draws()
-        latest = Point(*(each[:, -1] for each in draws.points))
-        sizes = draws.statistics["step_size"][:, self._chains.kept // 2 :]
-        self._chains.use(self.geometry)
-        positions = self._density.position(latest, self.geometry)
-        self._chains.restart(positions, math.exp(np.log(sizes).mean()))
+        sizes = self._chains.statistics()["step_size"][:, self._chains.kept // 2 :]
+        self._chains.restart(self._chains.latest(), math.exp(np.log(sizes).mean()))
 
-    def _first_position(self, random: np.random.Generator) -> Floats:
+    def _first_point(self) -> Point:
         for attempt in range(_ATTEMPTS):
-            position = random.uniform(-1, 1, self._density.size) * 0.8**attempt
+            position = self._random.uniform(-1, 1, self._density.size) * 0.8**attempt
             position[: self._density.group.size] *= 5
-            value, gradient, _ = self._chains.evaluate(position)
+            value, gradient, point = self._chains.evaluate(position)
             if np.isfinite(value) and np.isfinite(gradient).all():
-                return position
+                return point
         raise InputError(
             f"{self._density.design.layout.model.__name__} gives these data a likelihood or a "
             "gradient that is not finite, even at its typical parameter values. Find the trials "
@@ -98,34 +104,24 @@ class Warmup:
         )
 
 
-def _thin(points: Point, most: int) -> Point:
-    chosen = np.unique(np.linspace(0, len(points.group) - 1, most).astype(int))
-    return Point(*(each[chosen] for each in points))
-
-
 def _metric_root(positions: Floats, gradients: Floats) -> Floats:
     """A root of Σ with Σ Cov(gradient) Σ = Cov(position).
 
     For a Gaussian that is its covariance, exactly, from as few draws as it has dimensions; in
     general it minimises the Fisher divergence from a standard normal.
     """
-    with np.errstate(all="ignore"):
-        scale = np.sqrt(positions.std(axis=0) / gradients.std(axis=0))
-        ridge = np.eye(len(scale)) * (RIDGE * len(scale) / len(positions))
-        spread, steepness = (
-            np.atleast_2d(np.cov(x.T)) for x in (positions / scale, gradients * scale)
-        )
-    if not (np.isfinite(spread).all() and np.isfinite(steepness).all()):
-        return np.eye(len(scale))  # The chains have not moved yet.
+    count, size = positions.shape
+    widths, slopes = positions.std(axis=0), gradients.std(axis=0)
+    if not (np.isfinite(slopes).all() and min(widths.min(), slopes.min()) > 1e-10):
+        return np.eye(size)  # The chains have not moved yet.
+    scale = np.sqrt(widths / slopes)
     # The ridge draws the correlations towards zero while draws are few.
-    spread, steepness = (x + ridge * np.diag(x) for x in (spread, steepness))
-    half, inverse_half = _power(steepness, 0.5), _power(steepness, -0.5)
-    return scale[:, None] * (inverse_half @ _power(half @ spread @ half, 0.25))
+    ridge = np.diag(widths * slopes) * size / count / 10
+    spread, steepness = (np.cov(x.T) + ridge for x in (positions / scale, gradients * scale))
+    half = _power(steepness, 0.5)
+    return scale[:, None] * np.linalg.solve(half, _power(half @ spread @ half, 0.25))
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
     return vectors * values.clip(values.max() * 1e-14) ** exponent @ vectors.T
-
-
-RIDGE = 0.1

@@ -26,7 +26,8 @@ from trialwise.design import Design
 from trialwise.engine import Batch
 from trialwise.inference.summaries import Floats
 
-_STEP = 1e-5
+_STEP = 1e-6
+_CURVATURE_DRAWS = 100
 
 
 class Approximation(NamedTuple):
@@ -69,33 +70,48 @@ def whiten(coefficients: Array, factor: Array, standard: Array, own: Approximati
 def approximate(
     design: Design, batch: Batch, coefficients: Floats, effects: Floats
 ) -> Approximation:
-    """Match the likelihood's mean gradient and mean curvature over some posterior draws.
+    """From posterior draws of the coefficients, and of the effects (draw × participant × effect).
 
-    Curvature at the mode would mislead: these likelihoods are often a plateau beside a wall.
+    Curvature at the mode would mislead: these likelihoods are often a plateau beside a wall. The
+    regression of the gradient on the effects gives each posterior its true spread and its true
+    response to the group. Until there are enough draws for that, the mean curvature stands in.
     """
-    draws = design.inputs(coefficients, effects)
-    count = draws.shape[-1]
-    gradient, curvature = np.zeros(draws.shape[1:]), np.zeros((*draws.shape[1:], count))
-    spread = draws.std(axis=0) + 1e-12
-    for inputs in draws:
-        here = batch(inputs)[1]
-        gradient += here / len(draws)
-        for index, direction in enumerate(np.eye(count)):
-            step = _STEP * spread[:, [index]]
-            curvature[..., index] += (
-                (here - batch(inputs + step * direction)[1]) / step / len(draws)
-            )
-    # A negative curvature could make M indefinite. Clip it, in units of the posterior's spread.
-    units = spread[:, :, None] * spread[:, None, :]
-    usable = np.isfinite(curvature).all(axis=(1, 2)) & np.isfinite(gradient).all(axis=1)
-    gradient[~usable], curvature[~usable] = 0, 0
-    values, vectors = np.linalg.eigh((curvature + curvature.mT) / 2 * units)
-    curvature = vectors * values.clip(0)[:, None] @ vectors.mT / units
+    inputs = design.inputs(coefficients, effects)
+    gradients = np.nan_to_num([batch(each)[1] for each in inputs], posinf=0, neginf=0)
+    if len(inputs) >= 3 * (coefficients.shape[1] + effects.shape[2]):
+        slopes = _regression(design, coefficients, effects, gradients)
+    else:
+        slopes = _curvature(
+            design, batch, inputs[-_CURVATURE_DRAWS:], gradients[-_CURVATURE_DRAWS:]
+        )
 
-    shift = gradient[..., None] + curvature @ (draws.mean(axis=0) - design.offset)[..., None]
-    by_sequence = (curvature @ design.random, shift, curvature @ design.fixed)
-    firsts = np.flatnonzero(np.diff(design.participant, prepend=-1))
-    precision, shift, coupling = (
-        np.moveaxis(np.add.reduceat(design.random.mT @ each, firsts), 0, -1) for each in by_sequence
-    )
-    return Approximation(precision, shift[:, 0], coupling)
+    def total(by_sequence: Floats) -> Floats:
+        return np.add.reduceat(by_sequence, np.flatnonzero(np.diff(design.participant, prepend=-1)))
+
+    precision, coupling = -total(slopes @ design.random), -total(slopes @ design.fixed)
+    # A negative precision could make M indefinite. Clip it, in units of the effects' spread.
+    spread = np.sqrt((effects**2).mean(axis=(0, 1)))
+    units = np.outer(spread, spread)
+    values, vectors = np.linalg.eigh((precision + precision.mT) / 2 * units)
+    precision = vectors * values.clip(0)[:, None] @ vectors.mT / units
+    gradient = total(design.random.mT @ gradients.mean(axis=0)[..., None])
+    shift = (gradient + precision @ effects.mean(axis=0)[..., None])[..., 0]
+    shift += coupling @ coefficients.mean(axis=0)
+    return Approximation(*(np.moveaxis(each, 0, -1) for each in (precision, shift, coupling)))
+
+
+def _regression(design: Design, coefficients: Floats, effects: Floats, gradients: Floats) -> Floats:
+    """The gradient's slopes on the effects at fixed coefficients: sequence × effect × input."""
+    basis = np.linalg.qr(np.column_stack([np.ones(len(effects)), coefficients]))[0]
+    residuals = effects - np.tensordot(basis, np.tensordot(basis.T, effects, 1), 1)
+    inverse = np.linalg.pinv(residuals.swapaxes(0, 1))
+    return inverse[design.participant] @ gradients.swapaxes(0, 1)
+
+
+def _curvature(design: Design, batch: Batch, inputs: Floats, gradients: Floats) -> Floats:
+    """The same slopes by finite differences, averaged over draws."""
+    slopes = [
+        np.mean([batch(each + step)[1] for each in inputs], axis=0) - gradients.mean(axis=0)
+        for step in np.moveaxis(design.random, -1, 0) * _STEP
+    ]
+    return np.nan_to_num(np.stack(slopes, axis=1) / _STEP, posinf=0, neginf=0)
