@@ -133,7 +133,7 @@ class Softmax(Distribution):
         if self.among is None:
             return self._score_position(response)
         matches = self.among == response
-        log_weight, normaliser = self._score_position(jnp.argmax(matches))
+        log_weight, normaliser = self._score_position(matches @ jnp.arange(len(matches)))
         return log_weight + jnp.where(matches.any(), 0.0, -jnp.inf), normaliser
 
     def _score_position(self, position: Array) -> tuple[Array, Array]:

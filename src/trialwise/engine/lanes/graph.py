@@ -216,8 +216,11 @@ class Node:
             result = select(self >= key, case, result)
         return result
 
-    def _picks_constants(self) -> bool:
-        return self.operation == "select" and all(x.value is not None for x in self.arguments[1:])
+    def _picks_constants(self, depth: int = 3) -> bool:
+        """Whether this only selects among constants, so that a test of it is a test of masks."""
+        if self.operation != "select" or not depth:
+            return False
+        return all(x.value is not None or x._picks_constants(depth - 1) for x in self.arguments[1:])
 
     def __and__(self, other: Any) -> Node:
         return self._logic("and", self.graph.constant(other), neutral=True)

@@ -28,7 +28,7 @@ def _ships(trial: tw.Trial) -> Array:
 
 
 def _action(trial: tw.Trial) -> Array:
-    return trial.choice - 2 * trial.state
+    return (trial.choice == _ships(trial)[1]).astype(int)
 
 
 def _side(ship: Array, trial: tw.Trial) -> Array:
