@@ -20,7 +20,8 @@ def load(path: str | PathLike[str], *, model: type[Model] | None = None) -> Fit:
     return storage.load(file, kinds, _built_in, model)
 
 
-def _built_in(task: str, label: str) -> type[Model] | None:
+def _built_in(task: str, name: str) -> type[Model] | None:
     from trialwise.tasks import TASKS  # Tasks are built on the finished public API.
 
-    return TASKS[task].models.get(label) if task in TASKS else None
+    models = TASKS[task].models.values() if task in TASKS else ()
+    return next((model for model in models if model.__name__ == name), None)

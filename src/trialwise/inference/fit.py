@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
@@ -83,7 +84,7 @@ class Fit(ABC):
         by: str | Sequence[str] = (),
         at: Mapping[str, Any] | None = None,
     ) -> pd.DataFrame:
-        """Every difference between the marginal means of two levels, on the scale of the effects."""
+        """Every difference between two levels' marginal means, on the scale of the effects."""
         others = [by] if isinstance(by, str) else list(by)
         cells, weights, offsets = self.specification.design.grid(parameter, [between, *others], at)
         between = next((x for x in cells if x.casefold() == between.casefold()), between)
@@ -158,7 +159,7 @@ class Fit(ABC):
         return write_report(self, Path(path), overwrite)
 
     def _draw(self, count: int) -> InputDraws:
-        if not (isinstance(count, int) and count >= 2):
+        if not (isinstance(count, Integral) and count >= 2):
             raise InputError(f"draws must be a whole number, 2 or more, not {count!r}.")
         return self._input_draws(count)
 

@@ -71,7 +71,7 @@ class HierarchicalFit(Fit):
     def _input_draws(self, count: int) -> InputDraws:
         design = self.specification.design
         coefficients = _pooled(self._array("coefficients"))
-        chosen = np.unique(np.linspace(0, len(coefficients) - 1, count).astype(int))
+        chosen = np.linspace(0, len(coefficients) - 1, min(count, len(coefficients))).astype(int)
         effects = _pooled(self._array("participant_effects"))[chosen]
         return InputDraws(design.layout, design.inputs(coefficients[chosen], effects))
 

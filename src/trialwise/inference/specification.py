@@ -47,7 +47,7 @@ class Specification:
 
     def parameter_table(self) -> pd.DataFrame:
         """Each parameter's `symbol`, `link` and `formula`, or the value it is fixed or tied to."""
-        rows = [
+        rows: list[tuple[str, ...]] = [
             (name, parameter.symbol, parameter.link, self.design.formulas.get(name, "shared"))
             for name, parameter in self.model.parameters().items()
         ]

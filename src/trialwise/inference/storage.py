@@ -20,7 +20,7 @@ from trialwise.data import Trials
 from trialwise.design import Design, Priors
 from trialwise.inference.specification import Specification
 from trialwise.inference.status import Status
-from trialwise.model import InputError, Model, Parameter, Task, Tied
+from trialwise.model import InputError, Model, Parameter, Tied
 
 if TYPE_CHECKING:
     from trialwise.inference.fit import Fit
@@ -40,7 +40,7 @@ def versions() -> dict[str, str]:
 def to_tree(fit: Fit) -> xr.DataTree:
     specification, trials = fit.specification, fit.specification.trials
     record = {
-        "model": _describe(specification.model, trials.task),
+        "model": _describe(specification.model),
         "trials": trials.to_record(),
         "design": specification.design.to_record(),
         "priors": specification.priors.to_record() if specification.priors else None,
@@ -72,6 +72,8 @@ def to_tree(fit: Fit) -> xr.DataTree:
 @contextmanager
 def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
     """A path to write, which becomes `path` only once it is whole."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass overwrite=True.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -92,19 +94,17 @@ def load(
     try:
         tree = xr.load_datatree(path, engine="h5netcdf")
         stored = tree.attrs["format_version"]
-    except (OSError, KeyError) as error:
+        if stored > FORMAT_VERSION or tree.attrs["method"] not in kinds:
+            raise InputError(f"{path} is from a newer trialwise. Upgrade to open it.")
+        record = json.loads(zlib.decompress(tree["record"]["zlib_json"].to_numpy().tobytes()))
+    except (OSError, KeyError, zlib.error) as error:
         reason = "is not a fit that trialwise saved" if path.exists() else "does not exist"
         raise InputError(f"{path} {reason}. Give the fit.nc of an output folder.") from error
-    if stored > FORMAT_VERSION:
-        raise InputError(f"{path} has format {stored}, from a newer trialwise. Upgrade to open it.")
-    record = json.loads(zlib.decompress(tree["record"]["zlib_json"].to_numpy().tobytes()))
     trials, described = Trials.from_record(record["trials"]), record["model"]
     stand_in = _stand_in(described)
     if model is None:
-        built_in = lookup(trials.task.name, described["label"])
+        built_in = described.get("built_in") and lookup(trials.task.name, described["name"])
         model = built_in if built_in and _shape(built_in) == _shape(stand_in) else stand_in
-        if model is built_in:
-            type(trials.task).models = {described["label"]: model}  # So that it saves again.
     elif _shape(model) != _shape(stand_in):
         raise InputError(
             f"{model.__name__} has other parameters, links or constraints than "
@@ -127,13 +127,11 @@ def load(
     )
 
 
-def _describe(model: type[Model], task: Task) -> dict[str, Any]:
-    # Only our own models may be found again by name: a user's can shadow that name.
-    ours = model.__module__.startswith("trialwise.")
-    labels = [label for label, each in task.models.items() if each is model and ours]
+def _describe(model: type[Model]) -> dict[str, Any]:
     return {
         "name": model.__name__,
-        "label": labels[0] if labels else "",
+        # Only our own models may be found again by name: a user's can shadow that name.
+        "built_in": model.__module__.startswith("trialwise.tasks."),
         "parameters": {name: asdict(each) for name, each in model._declared().items()},
         "constraints": {
             name: {"tied": each.to} if isinstance(each, Tied) else {"fixed": each}
@@ -151,10 +149,10 @@ def _stand_in(described: Mapping[str, Any]) -> type[Model]:
             "Open it with trialwise.load(path, model=...)."
         )
 
-    parameters = {
-        name: Parameter(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
-        for name, fields in described["parameters"].items()
-    }
+    def with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: tuple(x) if isinstance(x, list) else x for key, x in fields.items()}
+
+    parameters = {k: Parameter(**with_tuples(x)) for k, x in described["parameters"].items()}
     constraints = {
         name: Tied(each["tied"]) if "tied" in each else each["fixed"]
         for name, each in described["constraints"].items()

@@ -15,12 +15,13 @@ def intervals(draws: Floats) -> pd.DataFrame:
 
 
 def p_direction(draws: Floats) -> Floats:
-    """The share of draws on the more probable side of zero."""
-    return np.maximum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0))
+    """The share of draws on the more probable side of zero; NaN if any draw is."""
+    share = np.maximum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0))
+    return np.where(np.isnan(draws).any(axis=0), np.nan, share)
 
 
 def mixing(draws: Floats) -> pd.DataFrame:
-    """Rank-normalised split `rhat` and `ess_bulk` (Vehtari et al. 2021); chain × draw × quantity."""
+    """Rank-normalised `rhat` and `ess_bulk` (Vehtari et al. 2021); chain × draw × quantity."""
     from arviz_stats.base import array_stats  # Slow to import.
 
     with np.errstate(all="ignore"):

@@ -68,7 +68,7 @@ def contrast(
         table = table.rename(columns={name: f"{name} (data)" for name in both})
 
     def evaluate(values: Floats) -> pd.Series:
-        result = statistic(table.assign(**by_element(replay(values))))
+        result: Any = statistic(table.assign(**by_element(replay(values))))
         if np.ndim(result) and not isinstance(result, pd.Series):
             raise InputError("The function must return a number, or a dict or Series of numbers.")
         return pd.Series(

@@ -76,7 +76,7 @@ class EMFit(HierarchicalFit):
         coefficients, rest = np.split(self._mode(), [len(design.coefficients)])
         estimate = weights @ coefficients + constants
         sd = np.sqrt((weights @ self.groups["mode"]["covariance"].to_numpy() * weights).sum(axis=1))
-        owners = np.array([[x.parameter == name for x in design.effects] for name in parameters])
+        owners = np.array(parameters, object)[:, None] == [x.parameter for x in design.effects]
         varies, total = owners.any(axis=1), np.sqrt(owners @ rest[: len(design.effects)] ** 2)
         # The SDs behind a standard error are themselves estimated, from the participants.
         freedom = np.where(varies, max(len(self.specification.trials.participants) - 1, 1), 1e12)

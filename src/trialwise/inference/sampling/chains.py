@@ -94,6 +94,7 @@ class Chains:
                     tick(sum(len(chain.points) for chain in self._chains) / len(self) - before)
                 for future in futures:
                     future.result()
+                tick(count)
             finally:
                 stop.set()
 

@@ -89,16 +89,16 @@ class Density:
         white = position[len(centre) :].reshape(-1, self._people)
         own = jnp.pad(white, ((0, 0), (0, self._lanes - self._people))), weights, *approximation
 
-        *shared, quantities, log_prior = (x[..., 0] for x in self._constrain.staged(group))
-        inputs, standard = self._forward.staged(*shared, *own)
+        beta, factor, quantities, log_prior = (x[..., 0] for x in self._constrain.staged(group))
+        inputs, standard = self._forward.staged(beta, factor, *own)
         results, _ = self._runner.staged(blocks, inputs.reshape(len(inputs), -1), data)
         by_lane = results.reshape(-1, self._turns, self._lanes)
-        sums, by_white = self._backward.staged(*shared, *own, by_lane)
+        sums, by_white = self._backward.staged(beta, factor, *own, by_lane)
         sums = sums.sum(axis=-1)
         (by_group,) = self._unconstrain.staged(group, sums)
 
         gradient = jnp.append(by_group[:, 0] @ root, by_white[:, : self._people])
-        point = Point(group, *shared, standard[:, self._places], quantities)
+        point = Point(group, beta, factor, standard[:, self._places], quantities)
         return log_prior + sums[0], gradient, point
 
     def position(self, point: Point, constants: Any) -> Floats:

@@ -9,6 +9,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 
 from trialwise.design import Design, Prior, Priors
+from trialwise.design.design import Coefficient, Effect
 from trialwise.inference.summaries import Floats
 
 
@@ -54,12 +55,8 @@ class Group:
     def typical(self) -> tuple[Floats, Floats]:
         """A plausible vector, and the scale on which each element is uncertain at the outset."""
         design, parameters = self._design, self._design.layout.model.parameters()
-        scales = np.array(
-            [
-                parameters[x.parameter].spread * x.scale
-                for x in (*design.coefficients, *design.effects)
-            ]
-        )
+        members: list[Coefficient | Effect] = [*design.coefficients, *design.effects]
+        scales = np.array([parameters[each.parameter].spread * each.scale for each in members])
         count = len(design.coefficients)
         centre, spread = np.zeros(self.size), np.ones(self.size)
         centre[:count] = [each.centre for each in design.coefficients]

@@ -8,6 +8,7 @@ sampling importance resampling; Andrieu, Doucet and Holenstein 2010).
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trialwise.design import Design
 from trialwise.engine import Batch
@@ -88,10 +89,11 @@ class Modes:
         squares = (_times(self._inverses, effects[:, None] - self._centres) ** 2).sum(axis=-1)
         power = (_DEGREES_OF_FREEDOM + effects.shape[-1]) / 2
         return np.logaddexp.reduce(
-            self._log_heights - power * np.log1p(squares / _DEGREES_OF_FREEDOM), axis=1)
+            self._log_heights - power * np.log1p(squares / _DEGREES_OF_FREEDOM), axis=1
+        )
 
 
-def _times(matrices: Floats, vectors: Floats) -> Floats:
+def _times(matrices: NDArray[np.floating], vectors: Floats) -> Floats:
     return np.einsum("...ab,...b->...a", matrices, vectors)
 
 

@@ -73,9 +73,9 @@ class NUTS:
         interrupted = False
         try:
             while not self._sample(chains, job, give_up=bool(targets)):
+                warmup.learn(find_modes=False)
                 target = targets.pop(0)
                 what = f"Diverged; tuning for an acceptance of {target}"
-                warmup.learn(find_modes=False)
                 warmup.tune(_RETUNING, target, partial(_report, job, what, 0, _RETUNING))
         except KeyboardInterrupt:
             # Draws made while the step size is being tuned are not from the posterior.

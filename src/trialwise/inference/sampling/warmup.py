@@ -20,7 +20,8 @@ _ATTEMPTS = 20
 def windows(iterations: int) -> list[int]:
     """Lengths that grow from 3 by half each time. The last only tunes the step size."""
     last = max(iterations // 6, 1)
-    lengths, length = [], 3.0
+    lengths: list[int] = []
+    length = 3.0
     while (left := iterations - last - sum(lengths)) >= 2.5 * length:
         lengths.append(int(length))
         length *= 1.5

@@ -10,8 +10,8 @@ v ~ N(M⁻¹ Lᵀ (h − B β), M⁻¹) for M = I + Lᵀ H L = R Rᵀ, and the s
 
     v = R⁻ᵀ (R⁻¹ Lᵀ (h − B β) + z).
 
-With its Jacobian, 1 / det R, this is exact for any H, h and B: a poor approximation costs only
-speed. With all three zero it is the non-centred form.
+With its Jacobian, 1 / det R, this is exact for any H, h and B: a poor approximation costs speed
+or, at worst, brings divergences. With all three zero it is the non-centred form.
 """
 
 from typing import NamedTuple

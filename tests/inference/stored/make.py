@@ -1,0 +1,30 @@
+"""Write sample fits of simulated data, and their tables, in the present file format.
+
+Run it once for each new format. Samples of earlier formats stay as they are.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+import trialwise as tw
+from trialwise.inference.storage import FORMAT_VERSION
+from trialwise.tasks import bandit
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
+    people = pd.DataFrame({"drug": ["placebo", "active"] * 3})
+    trials = tw.simulate(bandit.Bandit(trials=30), bandit.DeltaRule, people, seed=1)
+    nuts = tw.NUTS(chains=2, warmup=50, max_draws=20)  # Too short to converge, to stay small.
+    for method in (nuts, "em", "map", "ml"):
+        effects = " + (1 | participant)" if method in (nuts, "em") else ""
+        model = bandit.DeltaRule
+        formulas = [f"learning_rate ~ drug{effects}", "inverse_temperature ~ 1"]
+        fit = tw.fit(model, trials, formulas, method=method)
+        if "posterior" in fit.groups:
+            few = fit.groups["posterior"].isel(draw=slice(100))
+            fit = replace(fit, groups={**fit.groups, "posterior": few})
+        fit.save(folder / f"{fit.method}.nc")
+        for name, table in fit.tables().items():
+            table.to_csv(folder / f"{fit.method}-{name}.csv", index=False)

@@ -1,0 +1,132 @@
+"""Saving and opening fits."""
+
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import xarray as xr
+from pandas.testing import assert_frame_equal
+from support.sampling import Level, Ratings, ratings
+
+import trialwise as tw
+from trialwise.inference.hierarchical import HierarchicalFit
+from trialwise.inference.storage import FORMAT_VERSION
+from trialwise.tasks import TASKS, bandit
+
+STORED = Path(__file__).parent / "stored"
+METHODS = ["nuts", "em", "map", "ml"]
+
+
+class DeltaRule(Level):
+    """A user's own, with the name of a built-in model and both kinds of constraint."""
+
+    fixed, tied = tw.Unit(), tw.Real()
+
+
+OWN = DeltaRule.fix(fixed=0.5).tie(tied="level")
+
+
+def sample(method, version=FORMAT_VERSION):
+    return STORED / f"format-{version}" / f"{method}.nc"
+
+
+def assert_same(opened, fit):
+    assert type(opened) is type(fit)
+    assert opened.summary() == fit.summary()
+    assert repr(opened.specification) == repr(fit.specification)
+    assert (opened.status, opened.versions) == (fit.status, fit.versions)
+    assert opened.settings == fit.settings
+    assert_frame_equal(opened.specification.trials.table, fit.specification.trials.table)
+    assert opened.groups.keys() == fit.groups.keys()
+    assert all(opened.groups[name].equals(group) for name, group in fit.groups.items())
+    for name, table in fit.tables().items():
+        assert_frame_equal(opened.tables()[name], table, check_exact=True)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("method", METHODS)
+def test_files_of_every_format_open_whole(method, version, tmp_path):
+    fit = tw.load(path := sample(method, version))
+    assert fit.method == method
+    for name, table in fit.tables().items():
+        expected = pd.read_csv(path.with_name(f"{method}-{name}.csv"))
+        assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), expected, rtol=1e-8)
+    assert len(fit.trajectories("prediction_error", draws=5)) == 6 * 30
+    page = fit.report(tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "learning_rate" in page
+    assert ("NOT CONVERGED" in page) == (not fit.converged)
+
+    fit.save(tmp_path / "fit.nc")
+    assert_same(again := tw.load(tmp_path), fit)
+    assert again.specification.model is bandit.DeltaRule
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::trialwise.ConvergenceWarning")
+@pytest.mark.parametrize("method", [tw.NUTS(2, 20, 20, 20), *METHODS[1:]], ids=METHODS)
+def test_a_users_model_is_stored_without_its_code(method, tmp_path):
+    effects = " + (1 | participant)" * (method not in ("map", "ml"))
+    fit = tw.fit(OWN, tw.read(Ratings, ratings()), f"~ post{effects}", method=method)
+    opened = tw.load(path := fit.save(tmp_path / "new" / "own.nc"))
+    assert_same(opened, fit)
+    assert_same(tw.load(opened.save(tmp_path / "again.nc")), fit)
+    assert_frame_equal(opened.contrast("level", "2 * post"), fit.contrast("level", "2 * post"))
+    assert_frame_equal(opened.marginal_means("level", "post"), fit.marginal_means("level", "post"))
+    with pytest.raises(tw.InputError, match=r"model=\.\.\."):
+        opened.trajectories()
+    assert_frame_equal(tw.load(path, model=OWN).trajectories(draws=9), fit.trajectories(draws=9))
+    with pytest.raises(tw.InputError, match="other parameters, links or constraints"):
+        tw.load(path, model=DeltaRule.fix(fixed=0.6).tie(tied="level"))
+
+
+def test_a_users_model_is_never_taken_for_ours_of_the_same_name(tmp_path):
+    shadow = type("DeltaRule", (bandit.DeltaRule,), {})
+    fit = tw.load(sample("nuts"), model=shadow)
+    for _ in range(2):
+        fit = tw.load(fit.save(tmp_path / "fit.nc", overwrite=True))
+        assert not issubclass(fit.specification.model, bandit.DeltaRule)
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=list(TASKS))
+def test_built_in_models_can_be_found_again_by_name(task):
+    models = set(task.models.values())
+    assert len({model.__name__ for model in models}) == len(models)
+    assert all(model.__module__.startswith("trialwise.tasks.") for model in models)
+
+
+def test_nothing_is_overwritten_unasked_or_by_a_failed_save(tmp_path):
+    fit, path = tw.load(sample("nuts")), tmp_path / "fit.nc"
+    path.write_text("precious")
+    for write in (fit.save, fit.report):
+        with pytest.raises(tw.InputError, match="overwrite"):
+            write(path)
+    with pytest.raises(tw.InputError, match="is a folder"):
+        fit.save(tmp_path, overwrite=True)
+    with pytest.raises(TypeError):
+        replace(fit, settings={"seed": object()}).save(path, overwrite=True)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["precious"]
+    assert isinstance(tw.load(fit.save(path, overwrite=True)), HierarchicalFit)
+
+
+def test_bad_files_are_refused(tmp_path):
+    with pytest.raises(tw.InputError, match="does not exist"):
+        tw.load(tmp_path)
+    (tmp_path / "text.nc").write_text("participant,trial\n")
+    (tmp_path / "cut.nc").write_bytes(sample("nuts").read_bytes()[:20_000])
+    xr.Dataset({"x": ("y", [1.0])}).to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
+    tree = tw.load(sample("nuts")).to_datatree()
+    tree.drop_nodes("record").to_netcdf(tmp_path / "stripped.nc", engine="h5netcdf")
+    for path in tmp_path.iterdir():
+        with pytest.raises(tw.InputError, match=f"{path.name} is not a fit"):
+            tw.load(path)
+
+
+@pytest.mark.parametrize("change", [{"format_version": FORMAT_VERSION + 1}, {"method": "smc"}])
+def test_newer_files_ask_for_an_upgrade(change, tmp_path):
+    tree = tw.load(sample("ml")).to_datatree()
+    tree.attrs.update(change)
+    tree.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
+    with pytest.raises(tw.InputError, match="newer trialwise"):
+        tw.load(tmp_path)

@@ -1,0 +1,97 @@
+"""Small simulated studies whose posteriors are known, and a quick way to sample them again."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+import trialwise as tw
+from trialwise.inference.sampling import nuts
+from trialwise.inference.sampling.chains import Chains
+from trialwise.inference.sampling.density import Density
+
+PRIORS = {"Intercept": "normal(0, 2)", "coefficients": "normal(0, 1)", "sd": "half_normal(1)"}
+FORMULA = "~ dose + post + (post | participant)"
+
+
+class Ratings(tw.Task):
+    rating = tw.Response()
+
+
+class Level(tw.Model):
+    level = tw.Real()
+
+    def respond(self, state, trial):
+        return tw.Gaussian(self.level, 1.0)
+
+
+class Square(tw.Model):
+    """The data cannot tell the sign of `level`, so each participant has two modes."""
+
+    level = tw.Real()
+
+    def respond(self, state, trial):
+        return tw.Gaussian(self.level**2, 0.1)
+
+
+def grid(people, sessions, trials):
+    levels = [range(people), range(1, sessions + 1), range(1, trials + 1)]
+    index = pd.MultiIndex.from_product(levels, names=["participant", "session", "trial"])
+    table = index.to_frame(index=False)
+    return table.assign(post=table["session"] - 1, dose=table["participant"] % 2)
+
+
+def ratings():
+    """Participant 3 lacks a session, and participant 6 missed every trial."""
+    random, table = np.random.default_rng(1), grid(9, 2, 5)
+    own = (random.normal(size=(9, 2)) @ [[1, 0.5], [0, 0.7]])[table["participant"]]
+    level = 1 + own[:, 0] + (0.5 + own[:, 1]) * table["post"] + 0.7 * table["dose"]
+    missed = (random.random(len(table)) < 0.15) | (table["participant"] == 6)
+    table["rating"] = (level + random.normal(size=len(table))).mask(missed)
+    return table.query("participant != 3 or session == 1")
+
+
+class Study:
+    """One analysis, compiled for its first fit alone. Later fits must keep `max_depth`."""
+
+    def __init__(self, model, trials, formulas, **options):
+        self._arguments, self._options, self.chains = (model, trials, formulas), options, None
+
+    def fit(self, cores=1, seed=1, **settings):
+        options = {"cores": cores, "seed": seed, "progress": False, **self._options}
+        with mock.patch.multiple(nuts, Density=self._density, Chains=self._chains):
+            return tw.fit(*self._arguments, method=tw.NUTS(**settings), **options)
+
+    def quietly(self, **settings):
+        with warnings.catch_warnings(action="ignore", category=tw.ConvergenceWarning):
+            return self.fit(**settings)
+
+    def _density(self, *arguments):
+        return self.chains.density if self.chains else Density(*arguments)
+
+    def _chains(self, *arguments):
+        before, self.chains = self.chains, Chains(*arguments)
+        if before:
+            self.chains._transition, self.chains._evaluate = before._transition, before._evaluate
+        return self.chains
+
+
+def group_draws(fit):
+    """Chain × draw × quantity."""
+    table = fit.draws()
+    labels = [".".join(each) for each in fit.specification.design.quantities]
+    return table[labels].to_numpy().reshape(table["chain"].nunique(), -1, len(labels))
+
+
+def mean_and_error(draws):
+    error = array_stats.mcse(draws.astype(float), chain_axis=0, draw_axis=1, method="mean")
+    return draws.mean(axis=(0, 1)), error
+
+
+def assert_mean(draws, expected):
+    """Within four Monte Carlo standard errors, which must be small enough to mean something."""
+    mean, error = mean_and_error(draws)
+    assert (error < 0.06 * draws.std(axis=(0, 1))).all()
+    np.testing.assert_allclose((mean - expected) / error, 0, atol=4)
