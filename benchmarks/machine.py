@@ -19,7 +19,7 @@ def describe():
 
 
 def pin(count):
-    """Keep this process and its children to `count` cores. Call it before JAX starts. Linux only."""
+    """Keep this process and its children to `count` cores; call it before JAX starts. Linux."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
 
 

@@ -108,7 +108,9 @@ def precision_weight_effects(trials):
 
 
 def test_sulpiride_raises_precision_weights_in_a1_carriers(trust_fit):
-    found = trust_fit.trajectory_contrast(precision_weight_effects).set_index("term")
+    found = trust_fit.trajectory_contrast(precision_weight_effects, resample=False).set_index(
+        "term"
+    )
     # A median of 400 independent draws has a standard error of 1.25 SD / √400. Allow three.
     errors = 1.25 * found["sd"] / np.sqrt(400)
     published = {"overall": 0.452, "A1+": 1.042, "A1-": -0.202}

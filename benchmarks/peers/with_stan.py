@@ -35,7 +35,13 @@ def compiled(study):
 def sample(study, chains, warmup, draws, seed):
     with compiled(study) as (model, data):
         fit = model.sample(
-            data, chains, 1, seed=seed, iter_warmup=warmup, iter_sampling=draws, show_progress=False
+            data,
+            chains=chains,
+            parallel_chains=1,
+            seed=seed,
+            iter_warmup=warmup,
+            iter_sampling=draws,
+            show_progress=False,
         )
         found = {k: v.reshape(chains, draws, *v.shape[1:]) for k, v in fit.stan_variables().items()}
         steps = int(fit.method_variables()["n_leapfrog__"].sum())

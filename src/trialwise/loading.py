@@ -15,6 +15,7 @@ def load(path: str | PathLike[str], *, model: type[Model] | None = None) -> Fit:
     Args:
         model: The model that was fitted, if it is your own and you want trajectories.
     """
+    path = Path(path).expanduser()
     file = Path(path, "fit.nc") if Path(path).is_dir() else Path(path)
     kinds = {name: kind for name, (_, kind) in METHODS.items()}
     return storage.load(file, kinds, _built_in, model)

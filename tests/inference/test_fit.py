@@ -165,7 +165,7 @@ def test_trajectory_contrasts_are_taken_draw_by_draw(fit, table, errors):
         means = trials["prediction_error"].abs().groupby(trials["drug"]).mean()
         return {"difference": means["Ami"] - means["Pla"], "undefined": np.nan}
 
-    found = fit.trajectory_contrast(surprise).set_index("term")
+    found = fit.trajectory_contrast(surprise, resample=False).set_index("term")
     ami, pla = (np.nanmean(np.abs(errors[table["drug"] == x]), axis=0) for x in ("Ami", "Pla"))
     assert_allclose(found.loc["difference"], [*summary(ami - pla), direction(ami - pla)])
     assert found.loc["undefined"].isna().all()

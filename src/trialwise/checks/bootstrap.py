@@ -156,6 +156,7 @@ def _observe(name: str, pair: Pair, trials: Trials, cores: int) -> Ratios:
 
 
 def _replicate(null: Null, cores: int, report: Report, doing: str) -> Tally:
+    null.check_environment()
     total, chunks = np.zeros((2, len(null.trials.lengths) + 1), np.intp), len(null.chunks)
     for done, tally in enumerate(in_order(null.run, range(chunks), cores), 1):
         total += tally

@@ -87,7 +87,9 @@ def fit(
     ] = None,
     backend: Backend = "auto",
     device: Device = "cpu",
-    cores: Annotated[int | None, option("Computing", "N", "All of them by default.")] = None,
+    cores: Annotated[
+        int | None, option("Computing", "N", "At most; all by default. EM uses one.")
+    ] = None,
 ) -> None:
     """Fit a model, and write a report, the fit and its tables to a folder."""
     chosen_method = choose_method(

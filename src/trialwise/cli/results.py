@@ -72,12 +72,16 @@ def _still_free(folder: Folder, names: Sequence[str]) -> Folder:
 
 def _summarise(fit: Fit, tables: Mapping[str, pd.DataFrame]) -> None:
     effects = tables["effects"]
-    rows = pd.concat([effects[~effects["term"].str.startswith("cor(")], tables.get("contrasts")])
+    columns = ["parameter", "term", "estimate", "lower", "upper", "scale"]
     say(fit.about)
     if not fit.converged:
         say("NOT CONVERGED", "bold red")
-    show(rows.filter(["parameter", "term", "estimate", "lower", "upper", "scale"]))
+    show(effects[~effects["term"].str.startswith("cor(")].filter(columns))
+    if "contrasts" in tables:
+        say("\nContrasts")
+        show(tables["contrasts"].filter(columns))
     say()
+    say("; ".join(f"{name}: {value}" for name, value in fit.status.measures.items()))
 
 
 def finish(fit: Fit, report: Path) -> None:

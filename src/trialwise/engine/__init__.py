@@ -1,5 +1,6 @@
 """Running a model over sequences: likelihood, gradient, trajectories and simulation."""
 
+from trialwise.engine.audit import audit
 from trialwise.engine.backend import Engine, SlowModelWarning
 from trialwise.engine.likelihood import Batch, Likelihood
 from trialwise.engine.packing import Sequences
@@ -18,5 +19,6 @@ __all__ = [
     "Sequences",
     "Simulator",
     "SlowModelWarning",
+    "audit",
     "draw_schedules",
 ]

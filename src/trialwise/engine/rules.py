@@ -143,10 +143,8 @@ class Rules:
                 f"{self.name} writes fractions with .at[] into an array of integers, which would "
                 "drop them. Make the array with jnp.zeros(...) or jnp.array([0.0, ...])."
             )
-        if "log_likelihood" in self.recorded:
-            raise InputError(
-                f"{self.name} records 'log_likelihood', which is always recorded; rename it."
-            )
+        for name in self.recorded.keys() & {"log_likelihood", "trial", *self.task.keys}:
+            raise InputError(f"{self.name} records '{name}', which every table has; rename it.")
 
         def shapes(state: Any) -> Any:
             return jax.tree.map(jnp.shape, state)

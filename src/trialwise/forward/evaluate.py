@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trialwise.data import Trials
 from trialwise.engine import Engine, Likelihood, Replay, Rules
+from trialwise.forward.arguments import check_model, check_trials
 from trialwise.forward.bridge import to_sequences
 from trialwise.forward.values import Stated, match
 from trialwise.model import Layout, Model
@@ -22,6 +23,8 @@ def log_likelihood(
         parameters: Natural values: one for each parameter, or a table with `participant` (and
             other keys, if the values differ by them) and a column for each parameter.
     """
+    check_model(model)
+    check_trials(trials)
     likelihood = Likelihood(Layout.plain(model), trials.task, Engine(backend))
     batch = likelihood.over(to_sequences(trials, likelihood.rules.read))
     values, _ = batch(match(model, trials.sequences, parameters))
@@ -35,6 +38,8 @@ def trajectories(
 
     `parameters` is as for `log_likelihood`.
     """
+    check_model(model)
+    check_trials(trials)
     layout = Layout.plain(model)
     sequences = to_sequences(trials, Rules(layout, trials.task).read)
     replay = Replay(layout, trials.task, sequences, Engine(backend))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from trialwise.data import Trials
 from trialwise.engine import Engine, Sequences, Simulator, draw_schedules
 from trialwise.forward import values
+from trialwise.forward.arguments import as_task, check_model
 from trialwise.forward.bridge import to_trials
 from trialwise.model import BLANK, InputError, Layout, Model, Task
 
@@ -38,9 +39,14 @@ def simulate(
             for each participant around its typical value, with half its spread as the SD.
         sessions: How many each participant plays, if the table has no column `session`.
     """
-    task = task() if isinstance(task, type) else task
+    task = as_task(task)
+    check_model(model)
     random = generator(seed)
-    cohort = _cohort(task, participants, sessions)
+    cohort = values.spelt_as_declared(model, _cohort(task, participants, sessions))
+    if constrained := [name for name in model.constraints() if name in cohort]:
+        raise InputError(
+            f"{constrained[0]} is fixed or tied in {model.__name__}; drop it from the table."
+        )
     stated = values.for_everybody(model, parameters or {})
     if twice := stated.keys() & set(cohort):
         raise InputError(f"{', '.join(twice)} is given both in `parameters` and in the table.")

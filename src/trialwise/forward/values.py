@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trialwise.data.cells import as_text
+from trialwise.data.cells import as_text, header_form
 from trialwise.model import InputError, Layout, Model, unknown
 
 #: One value for everybody, or a table with keys and a column for each parameter.
@@ -24,6 +24,18 @@ def keys_as_text(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     return table.assign(
         **{key: table[key].map(as_text).astype(str) for key in keys if key in table}
     )
+
+
+def spelt_as_declared(model: type[Model], table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its parameter columns named exactly, whatever their case and spacing."""
+    if slopes := [x for x in map(str, table) if "." in x and x.split(".")[0] in model.parameters()]:
+        raise InputError(
+            f"'{slopes[0]}' is a slope within sequences, which a table of values cannot apply. "
+            "Use the fit's own `participants()` and `trajectories()`, or drop the column."
+        )
+    names = [*(each.label for each in Layout.plain(model).inputs), *model.constraints()]
+    forms = {header_form(name): name for name in names if name not in table}
+    return table.rename(columns=lambda column: forms.get(header_form(str(column)), column))
 
 
 def for_everybody(model: type[Model], values: Mapping[str, Any]) -> dict[str, float]:
@@ -59,7 +71,7 @@ def match(model: type[Model], sequences: pd.DataFrame, stated: Stated) -> NDArra
     keys = [key for key in sequences if key in stated]
     if "participant" not in keys:
         raise InputError("A table of parameter values needs a column 'participant'.")
-    table = keys_as_text(stated, keys)
+    table = keys_as_text(spelt_as_declared(model, stated), keys)
     if (twice := table.duplicated(keys)).any():
         raise InputError(
             f"The parameter values have two rows for {table[keys][twice].iloc[0].to_dict()}. "

@@ -116,13 +116,17 @@ class Fit(ABC):
             trajectories.summarise(self.specification, self._draw(draws), names)
         )
 
-    def trajectory_contrast(self, statistic: Statistic, *, draws: int = 1000) -> pd.DataFrame:
+    def trajectory_contrast(
+        self, statistic: Statistic, *, draws: int = 1000, resample: bool = True
+    ) -> pd.DataFrame:
         """Any function of the recorded quantities, computed draw by draw and then summarised.
 
         `statistic` gets the trials' table with a column for each quantity, and returns a number,
-        or several by name.
+        or several by name. Each draw also resamples the participants within their groups, so that
+        the interval is for the population; without `resample` it is for these very trials.
         """
-        summary = trajectories.contrast(self.specification, self._draw(draws), statistic)
+        random = np.random.default_rng(self.settings["seed"]) if resample else None
+        summary = trajectories.contrast(self.specification, self._draw(draws), statistic, random)
         return self.status.mark(summary)
 
     def prior_table(self) -> pd.DataFrame | None:
@@ -137,7 +141,7 @@ class Fit(ABC):
         heading = repr(self.specification).splitlines()[0]
         measures = "; ".join(f"{name}: {value}" for name, value in self.status.measures.items())
         effects = self._effects().to_string(index=False, float_format="{:.3f}".format, na_rep="")
-        lines = [heading, self.about, measures, *self.specification.design.notes, "", effects, ""]
+        lines = [heading, self.about, measures, "", effects, ""]
         verdict = [str(self.status)]
         return "\n".join(lines + verdict if self.converged else verdict + lines + verdict)
 
@@ -150,13 +154,13 @@ class Fit(ABC):
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write a netCDF file that `trialwise.load` and ArviZ read."""
-        return storage.save(self, Path(path), overwrite)
+        return storage.save(self, Path(path).expanduser(), overwrite)
 
     def report(self, path: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write one self-contained HTML page."""
         from trialwise.report import write_report  # The one import against the layers.
 
-        return write_report(self, Path(path), overwrite)
+        return write_report(self, Path(path).expanduser(), overwrite)
 
     def _draw(self, count: int) -> InputDraws:
         if not (isinstance(count, Integral) and count >= 2):

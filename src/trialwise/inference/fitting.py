@@ -1,7 +1,7 @@
 """The one entry to every method of fitting."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from trialwise.data import Trials
 from trialwise.engine import Engine
+from trialwise.inference.defaults import conflicts
 from trialwise.inference.em import EM, EMFit
 from trialwise.inference.fit import Fit
 from trialwise.inference.hierarchical import HierarchicalFit
@@ -18,10 +19,10 @@ from trialwise.inference.progress import show_progress
 from trialwise.inference.sampling import NUTS
 from trialwise.inference.specification import check_and_design
 from trialwise.inference.status import ConvergenceWarning
-from trialwise.model import Model, unknown
+from trialwise.model import InputError, Model, unknown
 
 #: By name, each method and the kind of fit that it returns.
-METHODS: dict[str, tuple[Callable[[], Method], type[Fit]]] = {
+METHODS: dict[str, tuple[type[Method], type[Fit]]] = {
     "nuts": (NUTS, HierarchicalFit),
     "em": (EM, EMFit),
     "map": (MAP, MAPFit),
@@ -60,6 +61,8 @@ def fit(
         if method not in METHODS:
             raise unknown("method", method, METHODS)
         method = METHODS[method][0]()
+    if not isinstance(method, tuple(kind for kind, _ in METHODS.values())):
+        raise InputError(f"The method must be a name, or have brackets as in ML(); not {method!r}.")
     seed = whole_number("The seed", seed, least=0, most=2**63 - 1)
     engine, cores = Engine(backend, device), count_cores(cores)
     specification = check_and_design(model, trials, formulas, reference, coding)
@@ -67,6 +70,11 @@ def fit(
     with show_progress(progress) as report, threadpool_limits(1, "blas"):
         result = method.run(Job(specification, priors or {}, seed, engine, cores, report))
     settings = {**asdict(method), "seed": seed, "device": device, **result.settings}  # type: ignore[call-overload]
+    result = replace(result, settings=settings)
+    status = result.status
+    problems = status.problems or conflicts(result)
+    notes = (*result.specification.design.notes, *status.notes)
+    result = replace(result, status=replace(status, problems=tuple(problems), notes=notes))
     if not result.converged:
         warnings.warn(str(result.status), ConvergenceWarning, stacklevel=2)
-    return replace(result, settings=settings)
+    return result

@@ -12,8 +12,15 @@ from numpy.typing import NDArray
 
 from trialwise.data import Trials
 from trialwise.design import Design, Priors, build_design, resolve_priors
-from trialwise.engine import Batch, Engine, Likelihood, Rules, Simulator
-from trialwise.forward import generator, schedules_like, to_sequences, trials_like
+from trialwise.engine import Batch, Engine, Likelihood, Rules, Simulator, audit
+from trialwise.forward import (
+    check_model,
+    check_trials,
+    generator,
+    schedules_like,
+    to_sequences,
+    trials_like,
+)
 from trialwise.model import InputError, Layout, Model, Tied
 
 
@@ -134,12 +141,15 @@ def check_and_design(
     reference: Mapping[str, str] | None,
     coding: Mapping[str, Any] | None,
 ) -> Specification:
-    if not (isinstance(model, type) and issubclass(model, Model)):
-        raise InputError(f"The model must be a subclass of trialwise.Model, not {model!r}.")
-    if not isinstance(trials, Trials):
-        raise InputError("The data must be Trials: pass the file or data frame to `read` first.")
+    check_model(model)
+    check_trials(trials)
+    if not isinstance(formulas, Sequence):
+        raise InputError(f"The formulas must be text or a list of texts, not {formulas!r}.")
+    for name, option in (("reference", reference), ("coding", coding)):
+        if not isinstance(option, Mapping | None):
+            raise InputError(f"{name} must be a dict by column, such as {{'drug': {option!r}}}.")
     if not model.parameters():
         raise InputError(f"{model.__name__} has no free parameter to fit; use `log_likelihood`.")
-    trials.require(Rules(Layout.plain(model), trials.task).read)
+    audit(model, trials.task, to_sequences(trials, Rules(Layout.plain(model), trials.task).read))
     design = build_design(model, trials, formulas, reference=reference, coding=coding)
     return Specification(trials, design)

@@ -59,7 +59,10 @@ def summarise(
 
 
 def contrast(
-    specification: Specification, inputs: InputDraws, statistic: Statistic
+    specification: Specification,
+    inputs: InputDraws,
+    statistic: Statistic,
+    random: np.random.Generator | None,
 ) -> pd.DataFrame:
     table = specification.trials.table
     replay = _replay(specification, inputs.layout, np.ones(len(table), bool))
@@ -67,20 +70,55 @@ def contrast(
         # The data's own column stays within reach, under another name.
         table = table.rename(columns={name: f"{name} (data)" for name in both})
 
-    def evaluate(values: Floats) -> pd.Series:
-        result: Any = statistic(table.assign(**by_element(replay(values))))
+    resampled = _resampler(specification, random) if random else None
+
+    def evaluate(values: Floats, resample: Any = None) -> pd.Series:
+        drawn = table.assign(**by_element(replay(values)))
+        result: Any = statistic(resample(drawn) if resample else drawn)
         if np.ndim(result) and not isinstance(result, pd.Series):
             raise InputError("The function must return a number, or a dict or Series of numbers.")
         return pd.Series(
             result if isinstance(result, Mapping | pd.Series) else {"contrast": result}
         )
 
-    draws = pd.DataFrame([evaluate(values) for values in inputs.draws], dtype=float)
+    draws = pd.DataFrame([evaluate(values, resampled) for values in inputs.draws], dtype=float)
     summary = intervals(draws.to_numpy()).assign(p_direction=p_direction(draws.to_numpy()))
     if inputs.point is not None:
         summary["estimate"] = evaluate(inputs.point)[draws.columns].to_numpy()
     summary.insert(0, "term", list(draws.columns))
     return summary
+
+
+def _resampler(
+    specification: Specification, random: np.random.Generator
+) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """Each participant is replaced by a random one of their group, who takes over their name."""
+    trials = specification.trials
+    owner = specification.design.participant[trials.sequence]
+    columns = pd.DataFrame(
+        {x: trials.predictor(x) for x in specification.design.variables}, range(len(owner))
+    )
+    people = columns.groupby(owner)
+    factors = [
+        name
+        for name, values in columns.items()
+        if people[name].nunique().max() == 1 and (values.dtype != float or values.nunique() == 2)
+    ]
+    cells = people[factors].first().groupby(factors).ngroup() if factors else owner[:1]
+    names = np.array(trials.participants)
+    cells = np.broadcast_to(cells, len(names))
+    groups = [np.flatnonzero(cells == cell) for cell in np.unique(cells)]
+    rows = np.split(np.arange(len(owner)), np.flatnonzero(np.diff(owner)) + 1)
+
+    def resample(table: pd.DataFrame) -> pd.DataFrame:
+        source = np.empty(len(names), int)
+        for group in groups:
+            source[group] = random.choice(group, len(group))
+        chosen = [rows[each] for each in source]
+        drawn = table.iloc[np.concatenate(chosen)].reset_index(drop=True)
+        return drawn.assign(participant=np.repeat(names, list(map(len, chosen))))
+
+    return resample
 
 
 def _replay(specification: Specification, layout: Layout, rows: Any) -> Replay:

@@ -26,15 +26,27 @@ class Model:
     `respond_<column>` for each.
     """
 
+    _recorded: dict[str, Array]
+
     def __init__(self, **values: ArrayLike) -> None:
         for name, constraint in self.constraints().items():
             if not isinstance(constraint, Tied):
-                setattr(self, name, jnp.asarray(constraint))
-        vars(self).update(values)
-        self._recorded: dict[str, Array] = {}
+                vars(self)[name] = jnp.asarray(constraint)
+        vars(self).update(values, _recorded={})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise InputError(
+            f"{type(self).__name__} sets self.{name}, which the next trial would not see. Keep "
+            "what must last in the state: return it from `start` and `learn`."
+        )
 
     def __init_subclass__(cls) -> None:
         declared = cls._declared()
+        for name, member in vars(cls).items():
+            if isinstance(member, Tied) and name not in declared:
+                raise unknown(f"parameter of {cls.__name__} to tie named", name, declared)
+            if isinstance(member, type) and issubclass(member, Parameter):
+                raise InputError(f"{cls.__name__}.{name} needs brackets: {member.__name__}().")
         for name in declared.keys() & {*vars(Model), "participant", "session", "trial"}:
             raise InputError(f"'{name}' cannot name a parameter of {cls.__name__}; rename it.")
         for name, constraint in cls.constraints().items():

@@ -36,7 +36,7 @@ class Distribution(ABC):
 
 
 def _logistic(log_odds: Array) -> tuple[Array, Array, Array]:
-    """logistic(x) as exp(min(x, 0)) / (1 + exp(−|x|)), which cannot overflow; and its log's slope."""
+    """logistic(x) as exp(min(x, 0)) / (1 + exp(−|x|)), safe from overflow; and its log's slope."""
     # One comparison serves both branches; min and abs would give a wrong slope at 0.
     negative = log_odds < 0
     small = jnp.exp(jnp.where(negative, log_odds, -log_odds))
@@ -157,7 +157,8 @@ class Categorical(Distribution):
     """Level k with probability proportional to probabilities[k]; for mixtures such as lapses."""
 
     def __init__(self, probabilities: ArrayLike) -> None:
-        self.probabilities = _numbers(probabilities, 1, "Categorical's probabilities")
+        given = _numbers(probabilities, 1, "Categorical's probabilities")
+        self.probabilities = given + jnp.where((given < 0).any(), jnp.nan, 0.0)
         self.levels = len(self.probabilities)
 
     def score(self, response: Array) -> tuple[Array, float]:

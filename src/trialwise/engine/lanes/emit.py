@@ -114,7 +114,8 @@ class Emitter:
 
     def module(self) -> str:
         body = "\n".join(self.lines)
+        # Without an aligned stack, every spilled vector straddles two cache lines.
         return (
             f"define void @kernel(ptr %buffers) #0 {{\nentry:\n{body}\n}}\n"
-            f'attributes #0 = {{ nounwind alignstack=64 "stackrealign" "prefer-vector-width"="512" }}\n'
+            'attributes #0 = { nounwind alignstack=64 "stackrealign" "prefer-vector-width"="512" }'
         )

@@ -65,13 +65,11 @@ class MLFit(Fit):
 
     def _means(self, parameter: str, weights: Floats, offsets: Floats) -> pd.DataFrame:
         table = self._test(weights, offsets).drop(columns=["p_value", "df"])
+        declared, ends = self.specification.model.parameters()[parameter], table.columns.drop("sd")
         if self._scale(parameter) != "natural":
-            declared, ends = (
-                self.specification.model.parameters()[parameter],
-                table.columns.drop("sd"),
-            )
             table["sd"] *= link_slope(declared, table["estimate"])
             table[ends] = declared.to_natural(table[ends])
+        table[["lower", "upper"]] = table[["lower", "upper"]].clip(declared.lower, declared.upper)
         return table
 
     def _input_draws(self, count: int) -> InputDraws:

@@ -123,7 +123,7 @@ def spread(parts: Sequence[tuple[Regression, Floats]]) -> tuple[float, float]:
 def t_table(estimate: Floats, variance: Floats, df: Floats) -> pd.DataFrame:
     """`estimate`, `sd`, 95% limits, a two-sided `p_value` and `df`."""
     # When all estimates are equal, as at one bound, their scatter says nothing of their error.
-    sd = np.sqrt(np.where(variance > 1e-24 * np.maximum(estimate**2, 1e-6), variance, np.nan))
+    sd = np.sqrt(np.where(variance > 1e-24 * np.maximum(estimate**2, 1.0), variance, np.nan))
     reach, t = stdtrit(df, 0.975) * sd, estimate / sd
     columns = {"estimate": estimate, "sd": sd, "lower": estimate - reach, "upper": estimate + reach}
     return pd.DataFrame(columns | {"p_value": 2 * stdtr(df, -np.abs(t)), "df": df})
