@@ -19,6 +19,8 @@ from trialwise.model import InputError, Layout, Model, Task
 _MOST_DISTINCT_ROWS = 10_000
 #: The log density of a normal distribution five SDs out, give or take its own SD.
 _FAR_OFF = -15.0
+#: Parameters are of the order of 1 by default, and can reach smaller responses than this.
+_BEYOND_DEFAULTS = 5
 
 
 def audit(model: type[Model], task: Task, sequences: Sequences) -> None:
@@ -31,7 +33,8 @@ def audit(model: type[Model], task: Task, sequences: Sequences) -> None:
         # It takes a moment to compile, and the built-in tasks' own models are tested for it.
         if not (model in task.models.values() and model.__module__.startswith("trialwise.")):
             _check_indices(rules, typical, sequences)
-    if not all(task.columns[name].levels for name in task.responses):
+    numbers = [sequences.columns[x] for x in task.responses if not task.columns[x].levels]
+    if any(np.nanmedian(np.abs(each)) > _BEYOND_DEFAULTS for each in numbers):
         _check_scale(layout, task, typical, sequences)
 
 
@@ -87,7 +90,7 @@ def _check_indices(rules: Rules, typical: Any, sequences: Sequences) -> None:
         return
     rows = Rows(rules)
     encoded = rows.encode(sequences)
-    encoded = encoded[np.asarray(rows.answered(encoded.T))]
+    encoded = encoded[np.asarray(rows.answered(jnp.asarray(encoded.T)))]
     distinct = np.unique(encoded[:: 1 + len(encoded) // 200_000], axis=0)
     distinct = distinct[:: 1 + len(distinct) // _MOST_DISTINCT_ROWS]
 

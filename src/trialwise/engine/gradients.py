@@ -82,7 +82,7 @@ def forwards(rules: Rules, rows: Rows) -> Loop:
                 return jnp.moveaxis(both[0] + _chain(both[1], tangents), -1, 0)
 
             state, discrete = function(inputs, smooth)
-            shape = jax.tree.structure(state)
+            shape: Any = jax.tree.structure(state)
             return state, shape.unflatten(map(following, shape.flatten_up_to(slopes))), discrete
 
         def along(direction: Array, tangent: Any) -> Any:

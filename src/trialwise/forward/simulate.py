@@ -134,7 +134,7 @@ def _draw_the_rest(
     model: type[Model], cohort: pd.DataFrame, random: np.random.Generator
 ) -> pd.DataFrame:
     person, people = pd.factorize(cohort["participant"])
-    drawn = {}
+    drawn: dict[str, Any] = {}
     for name, parameter in model.parameters().items():
         labels = values.labels(model, name)
         if any(label in cohort for label in labels):

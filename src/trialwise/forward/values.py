@@ -1,7 +1,7 @@
 """Parameter values that a user states, matched to sequences."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from trialwise.data.cells import as_text, header_form
 from trialwise.model import InputError, Layout, Model, unknown
 
 #: One value for everybody, or a table with keys and a column for each parameter.
-Stated = Mapping[str, Any] | pd.DataFrame
+Stated: TypeAlias = Mapping[str, Any] | pd.DataFrame
 
 
 def labels(model: type[Model], name: str) -> list[str]:
@@ -40,7 +40,7 @@ def spelt_as_declared(model: type[Model], table: pd.DataFrame) -> pd.DataFrame:
 
 def for_everybody(model: type[Model], values: Mapping[str, Any]) -> dict[str, float]:
     """The values by column."""
-    columns = {}
+    columns: dict[str, float] = {}
     for name, value in values.items():
         if name not in model.parameters():
             raise unknown(f"free parameter of {model.__name__} named", name, model.parameters())

@@ -117,6 +117,9 @@ def test_a_direction_without_information_is_named(trials):
     class Idle(bandit.DeltaRule):
         unused = tw.Real(shared=True)
 
+        def start(self):
+            return super().start() * self.unused
+
     with pytest.warns(tw.ConvergenceWarning, match=r"not positive definite.*unused.Intercept"):
         fit = tw.fit(Idle, trials, method=QUICK, priors={"unused.Intercept": "normal(0, 1e6)"})
     assert not fit.converged

@@ -91,7 +91,7 @@ class Indifferent(tw.Model):
     cutpoints = tw.Cutpoints(2, spread=1)
 
     def respond(self, state, trial):
-        return tw.Gaussian(0.0, 1.0)
+        return tw.Gaussian(0 * (self.first + self.second + self.third + self.cutpoints[0]), 1.0)
 
 
 def test_data_that_say_nothing_return_the_priors():
