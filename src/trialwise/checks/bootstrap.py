@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from trialwise.checks.likelihood_ratio import Null, Pair, Ratios, Tally, at_once
 from trialwise.data import Trials
 from trialwise.engine import Engine
+from trialwise.forward import check_model, check_trials
 from trialwise.inference.individual.chunks import in_order, spans
 from trialwise.inference.individual.methods import ML
 from trialwise.inference.individual.results import which
@@ -101,6 +102,7 @@ def bootstrap_test(
         for name, model in models.items():
             pair = Pair(full, model, trials, engine, search.bounds, search.starts, seed)
             nulls[name] = Null(pair, trials, _observe(name, pair, trials, cores), replicates, seed)
+            nulls[name].check_environment()
         for index, (name, null) in enumerate(nulls.items(), 1):
             tally = _replicate(null, cores, report, f"Simulating {name} ({index} of {len(nulls)})")
             group, each = _tabulate(null, tally)
@@ -124,14 +126,12 @@ def bootstrap_test(
 
 
 def _name(model: Any) -> str:
-    if not (isinstance(model, type) and issubclass(model, Model)):
-        raise InputError(f"A model must be a subclass of trialwise.Model, not {model!r}.")
+    check_model(model)
     return model.__name__
 
 
 def _check(full: type[Model], nested: Mapping[str, type[Model]], trials: Trials) -> None:
-    if not isinstance(trials, Trials):
-        raise InputError("The data must be Trials: pass the file or data frame to `read` first.")
+    check_trials(trials)
     if not nested:
         raise InputError("Give at least one nested model.")
     for model in (full, *nested.values()):
@@ -156,7 +156,6 @@ def _observe(name: str, pair: Pair, trials: Trials, cores: int) -> Ratios:
 
 
 def _replicate(null: Null, cores: int, report: Report, doing: str) -> Tally:
-    null.check_environment()
     total, chunks = np.zeros((2, len(null.trials.lengths) + 1), np.intp), len(null.chunks)
     for done, tally in enumerate(in_order(null.run, range(chunks), cores), 1):
         total += tally

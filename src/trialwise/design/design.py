@@ -98,6 +98,11 @@ class Design:
         return list(self.support)
 
     @property
+    def firsts(self) -> NDArray[np.intp]:
+        """The index of each participant's first sequence; the rest of theirs follow it."""
+        return np.flatnonzero(np.diff(self.participant, prepend=-1))
+
+    @property
     def blocks(self) -> tuple[range, ...]:
         """The indices of the effects in each block."""
         runs = groupby(range(len(self.effects)), lambda index: self.effects[index].block)

@@ -10,6 +10,7 @@ from numpyro.distributions import LKJCholesky
 from numpyro.distributions.transforms import CorrCholeskyTransform
 from scipy import optimize, special, stats
 from support.curvature import mode_and_errors
+from support.sampling import Level, Ratings
 
 import trialwise as tw
 from trialwise.tasks import bandit
@@ -18,17 +19,6 @@ pytestmark = pytest.mark.slow
 
 PRIORS = {"Intercept": "normal(0, 2)", "coefficients": "normal(0, 2)", "sd": "half_normal(1)"}
 TIGHT = tw.EM(tolerance=1e-4)
-
-
-class Ratings(tw.Task):
-    rating = tw.Response()
-
-
-class Level(tw.Model):
-    level = tw.Real()
-
-    def respond(self, state, trial):
-        return tw.Gaussian(self.level, 1.0)
 
 
 @pytest.fixture(scope="module")

@@ -23,9 +23,9 @@ class Interweaving:
     def __init__(self, density: Density, points: list[Point]) -> None:
         self._density, design = density, density.design
         # A coefficient can move if each participant's own effects can make up for it exactly.
-        firsts = np.flatnonzero(np.diff(design.participant, prepend=-1))
         own, cross = (
-            np.add.reduceat(design.random.mT @ x, firsts) for x in (design.random, design.fixed)
+            np.add.reduceat(design.random.mT @ x, design.firsts)
+            for x in (design.random, design.fixed)
         )
         self._offsets = np.linalg.pinv(own) @ cross
         left = np.abs(design.fixed - design.random @ self._offsets[design.participant]).max(

@@ -27,7 +27,7 @@ class Conditional:
 
     def __init__(self, design: Design, batch: Batch, coefficients: Floats, factor: Floats) -> None:
         self._batch, self._owner = batch, design.participant
-        self._firsts = np.flatnonzero(np.diff(self._owner, prepend=-1))
+        self._firsts = design.firsts
         self._base, self._loadings = (
             design.offset + design.fixed @ coefficients,
             design.random @ factor,

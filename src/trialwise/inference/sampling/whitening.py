@@ -86,7 +86,7 @@ def approximate(
         )
 
     def total(by_sequence: Floats) -> Floats:
-        return np.add.reduceat(by_sequence, np.flatnonzero(np.diff(design.participant, prepend=-1)))
+        return np.add.reduceat(by_sequence, design.firsts)
 
     precision, coupling = -total(slopes @ design.random), -total(slopes @ design.fixed)
     # A negative precision could make M indefinite. Clip it, in units of the effects' spread.
