@@ -17,7 +17,7 @@ from trialwise.inference.storage import replacing
 from trialwise.model import InputError
 
 #: Raise this with any change to what is stored.
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 SECONDS_BETWEEN_SAVES = 30.0
 #: The state grows with the draws, so saves grow rarer, to take at most this share of the time.
 _SHARE_OF_TIME = 0.02

@@ -13,6 +13,7 @@ from trialwise.inference import checkpoint
 from trialwise.inference.checkpoint import Checkpoint
 from trialwise.inference.job import Job
 from trialwise.inference.sampling.chains import Chains
+from trialwise.inference.sampling.course import Course
 from trialwise.inference.sampling.program import STATISTICS, Point
 
 SETTINGS = {"chains": 2, "warmup": 30, "draws": 110, "max_draws": 130}
@@ -56,6 +57,20 @@ def stop_at(monkeypatch, stage, done):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Job, "report", property(lambda _: report, lambda *_: None), False)
+
+
+@pytest.mark.slow
+def test_a_fit_resumes_with_its_redraws(monkeypatch, tmp_path):
+    monkeypatch.setattr(Course, "_stuck_in_modes", lambda self, _: not self._chains.redraws)
+    study, settings = two_modes(), SETTINGS | {"target_acceptance": 0.95, "max_depth": 4}
+    expected = study.quietly(**settings)
+    assert study.chains.redraws
+    with monkeypatch.context() as patch:
+        stop_at(patch, "Mixing slowly", 30)
+        with pytest.raises(KeyboardInterrupt):
+            study.fit(checkpoint=tmp_path, **settings)
+    monkeypatch.setattr(Course, "_stuck_in_modes", lambda *_: False)
+    assert same(study.quietly(checkpoint=tmp_path, **settings), expected)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from trialwise.inference.sampling.density import Density
 from trialwise.inference.sampling.interweaving import Interweaving
 from trialwise.inference.sampling.jumps import Conditional, Modes
 from trialwise.inference.sampling.program import Point
+from trialwise.inference.sampling.redraws import Redraws
 
 
 @pytest.mark.parametrize("start", ["exact", "lighter mode"])
@@ -38,6 +39,37 @@ def test_jumps_keep_and_reach_the_weights_of_two_modes(start):
     assert (modes.counts == 2).all()
     assert (np.sign(last) != np.sign(first)).mean() > 0.25
     assert stats.kstest(last, lambda x: np.interp(x, levels, exact)).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    ("bar", "factor"), [("post", [[1.0, 0], [-0.3, 0.8]]), ("1", [[1.0]])], ids=["slopes", "shared"]
+)
+@pytest.mark.parametrize(("start", "count"), [("exact", 2), ("far", 60)])
+def test_redraws_keep_and_reach_a_gaussian_posterior(bar, factor, start, count):
+    """Every other participant lacks the second session."""
+    people, random, factor = 2000, np.random.default_rng(3), np.array(factor)
+    table = grid(people, 2, 1).query("dose == 0 or session == 1").eval("rating = 2 - 3 * post")
+    specification = tw.specify(Level, tw.read(Ratings, table), f"~ 1 + ({bar} | participant)")
+    design = specification.design
+    posterior = Conditional(design, specification.batch(Engine()), np.array([0.5]), factor)
+    loadings = np.tril(np.ones((2, 2)))[:, : len(factor)] @ factor
+    sessions, exact = np.bincount(design.participant), {}
+    standard = random.normal(size=(people, len(factor))) + 3
+    for n in (1, 2):
+        covariance = np.linalg.inv(np.eye(len(factor)) + loadings[:n].T @ loadings[:n])
+        exact[n] = covariance @ loadings[:n].T @ [1.5, -1.5][:n], np.linalg.cholesky(covariance)
+        if start == "exact":
+            standard[sessions == n] = exact[n][0] + (standard[sessions == n] - 3) @ exact[n][1].T
+
+    for _ in range(count):
+        before, standard = standard, Redraws(design).redraw(posterior, standard, random)
+    moved = np.abs((standard - before) @ loadings.T)[sessions == 2] > 1e-9
+    assert moved.any(axis=1).mean() > 0.3
+    assert moved.any(axis=0).sum() == (1 if bar == "post" else 2)
+    for n, (mean, root) in exact.items():
+        white = np.linalg.solve(root, (standard[sessions == n] - mean).T)
+        for values in (*white, white.sum(axis=0) / np.sqrt(len(white))):
+            assert stats.kstest(values, "norm").pvalue > 0.001
 
 
 def test_interweaving_keeps_the_prior_and_holds_participants_still():

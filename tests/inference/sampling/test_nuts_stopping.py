@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from support import sampling
-from support.sampling import Level, Ratings, Study
+from support.sampling import Level, Ratings, Square, Study
 
 import trialwise as tw
 from trialwise.inference.job import Job
 from trialwise.inference.sampling.chains import Chains
+from trialwise.inference.sampling.jumps import Modes
 from trialwise.inference.sampling.program import STATISTICS
 from trialwise.inference.sampling.verdict import judge
 from trialwise.inference.sampling.warmup import windows
@@ -86,6 +88,22 @@ class TestRuns:
         assert fit.converged
         assert fit.settings["target_acceptance"] == 0.95
         assert fit.groups["sample_stats"]["acceptance_rate"].mean() > 0.9
+
+    def test_chains_stuck_in_modes_start_again_with_redraws(self, monkeypatch):
+        """Without jumps, nothing else changes the sign of anybody's level."""
+        monkeypatch.setattr(Modes, "jump", lambda self, posterior, standard, random: standard)
+        trials = tw.read(Ratings, sampling.grid(3, 1, 1).assign(rating=1.0))
+        priors = {"Intercept": "normal(0.1, 0.7)", "sd": "lognormal(0, 0.01)"}
+        study = Study(Square, trials, "~ 1 + (1 | participant)", priors=priors)
+        fit = study.fit(warmup=100, draws=300, ess=600, max_depth=5)
+        means, levels = np.linspace(-4, 4, 401), np.linspace(-2, 2, 2001)
+        marginal = stats.norm.pdf(levels, means[:, None]) @ stats.norm.pdf(1, levels**2, 0.1)
+        weights = stats.norm.pdf(means, 0.1, 0.7) * marginal**3
+        assert study.chains.redraws
+        assert fit.converged
+        found = sampling.group_draws(fit)[..., 0]
+        for power in (1, 2):
+            sampling.assert_mean(found**power, np.average(means**power, weights=weights))
 
     @pytest.mark.parametrize(("given", "last"), [(None, 0.99), (0.7, 0.7)])
     def test_divergences_that_remain_are_a_failure(self, study, monkeypatch, given, last):

@@ -14,9 +14,11 @@ from trialwise.inference.sampling.density import Density, Geometry
 from trialwise.inference.sampling.interweaving import Interweaving
 from trialwise.inference.sampling.jumps import Conditional, Modes
 from trialwise.inference.sampling.program import STATISTICS, Point
+from trialwise.inference.sampling.redraws import Redraws
 from trialwise.inference.summaries import Floats
 
 _DRAWS_BETWEEN_JUMPS = 4
+_Move = Callable[[Conditional, Floats, np.random.Generator], Floats]
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Chains:
     Attributes:
         modes: Where participants may jump to, if anywhere.
         interweaving: The move of the group that follows each transition, once it is tuned.
+        redraws: How many follow each transition, each with a move of the group.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Chains:
         self.density, self._cores = density, cores
         self.modes: Modes | None = None
         self.interweaving: Interweaving | None = None
+        self.redraws, self._redrawing = 0, Redraws(density.design)
         self.members = [Chain(random) for random in randoms]
         self._evaluate, self._transition = density.compiled(depth)
         self._constants: Any = None
@@ -142,12 +146,18 @@ class Chains:
             chain.step_size *= math.exp(2 * excess / math.sqrt(len(chain.points)))
         moved = point
         if self.modes and len(chain.points) % _DRAWS_BETWEEN_JUMPS == 0:
-            density = self.density
-            posterior = Conditional(density.design, density.batch, point.coefficients, point.factor)
-            moved = point._replace(
-                standard=self.modes.jump(posterior, point.standard.T, chain.random).T
-            )
-        if self.interweaving:
-            moved = self.interweaving.move(moved, chain.random)
+            moved = self._move_participants(self.modes.jump, moved, chain.random)
+        moved = self._move_group(moved, chain.random)
+        for _ in range(self.redraws):
+            moved = self._move_participants(self._redrawing.redraw, moved, chain.random)
+            moved = self._move_group(moved, chain.random)
         if moved is not point:
             chain.position = self.position(moved)
+
+    def _move_participants(self, move: _Move, point: Point, random: np.random.Generator) -> Point:
+        design, batch = self.density.design, self.density.batch
+        posterior = Conditional(design, batch, point.coefficients, point.factor)
+        return point._replace(standard=move(posterior, point.standard.T, random).T)
+
+    def _move_group(self, point: Point, random: np.random.Generator) -> Point:
+        return self.interweaving.move(point, random) if self.interweaving else point

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 _TARGETS = (0.8, 0.95, 0.99)
 _DRAWS_BETWEEN_LOOKS = 100
 _RETUNING = 60
+#: Chains are stuck if their effective size is below these shares of their draws and of its target.
+_STUCK_OF_DRAWS, _STUCK_OF_TARGET = 0.025, 0.25
+#: This gives redraws about as many passes over the trials as NUTS takes.
+_STEPS_FOR_EACH_REDRAW = 8
 
 
 @dataclass
@@ -73,35 +78,51 @@ class Course:
             place.window += 1
         while True:
             if not self.sampling:
-                if place.attempt:
-                    what = f"Diverged; tuning for an acceptance of {self.target}"
+                if place.attempt or self._chains.redraws:
+                    why = "Mixing slowly" if self._chains.redraws else "Diverged"
+                    what = f"{why}; tuning for an acceptance of {self.target}"
                     self._draw(_RETUNING, what, 0, _RETUNING, self.target)
                 else:
                     self._warm(last, sum(adapting), self.target)
                 self._warmup.restart()
                 assert settings.draws
                 place.goal, place.look = settings.draws, min(_DRAWS_BETWEEN_LOOKS, settings.draws)
-            if self._sample(give_up=place.attempt + 1 < len(self._targets)):
+            if self._sample():
                 return
-            place.attempt, place.look, place.goal = place.attempt + 1, 0, 0
+            place.look, place.goal = 0, 0
             self._warmup.learn(find_modes=False)
 
-    def _sample(self, give_up: bool) -> bool:
-        """Sample until done; or, if `give_up`, return False at the first divergence."""
+    def _sample(self) -> bool:
+        """Sample until done; or choose a remedy for divergences or slowness, and return False."""
         place, chains, most = self._place, self._chains, self._settings.max_draws
         assert most
         while True:
             self._draw(place.look, "Sampling", 0, place.goal)
-            if give_up and chains.statistics()["diverging"].any():
+            statistics = chains.statistics()
+            if place.attempt + 1 < len(self._targets) and statistics["diverging"].any():
+                place.attempt += 1
                 return False
             if place.look == place.goal:
                 table = mixing(chains.gather(lambda point: point.quantities))
                 ess, rhat = table["ess_bulk"].min(skipna=False), table["rhat"].max(skipna=False)
                 if place.goal == most or (ess >= self._settings.ess and rhat <= MOST_RHAT):
                     return True
+                if self._stuck_in_modes(ess) and not statistics["diverging"].any():
+                    chains.redraws = math.ceil(
+                        statistics["n_steps"].mean() / _STEPS_FOR_EACH_REDRAW
+                    )
+                    return False
                 growth = np.clip(np.nan_to_num(1.1 * self._settings.ess / ess, nan=2), 1.25, 2)
                 place.goal = min(int(place.goal * growth), most)
             place.look = min(place.look + _DRAWS_BETWEEN_LOOKS, place.goal)
+
+    def _stuck_in_modes(self, ess: float) -> bool:
+        """Redraws can cost more than NUTS itself, so they wait until the draws are worth little."""
+        chains = self._chains
+        least = min(
+            _STUCK_OF_DRAWS * len(chains) * chains.kept, _STUCK_OF_TARGET * self._settings.ess
+        )
+        return bool(chains.modes and not chains.redraws and ess < least)
 
     def _warm(self, count: int, before: int, target: float) -> None:
         self._draw(count, "Warming up", before, self._settings.warmup, target)

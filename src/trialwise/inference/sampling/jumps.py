@@ -36,14 +36,20 @@ class Conditional:
 
     def __call__(self, standard: Floats) -> tuple[Floats, Floats]:
         """The log densities and their gradients, from point × participant × effect."""
+        values, gradients = self._evaluate(standard)
+        gradients = np.add.reduceat(_times(self._loadings.mT, gradients), self._firsts, axis=1)
+        gradients = np.where(np.isfinite(values)[..., None], gradients - standard, 0)
+        return values - (standard**2).sum(axis=-1) / 2, gradients
+
+    def log_likelihoods(self, standard: Floats) -> Floats:
+        return self._evaluate(standard)[0]
+
+    def _evaluate(self, standard: Floats) -> tuple[Floats, Floats]:
+        """Participants' log-likelihoods, −∞ where the model breaks, and sequences' gradients."""
         inputs = self._base + _times(self._loadings, standard[:, self._owner])
         values, gradients = map(np.array, zip(*map(self._batch, inputs), strict=True))
-        values = np.add.reduceat(values, self._firsts, axis=1) - (standard**2).sum(axis=-1) / 2
-        gradients = np.add.reduceat(_times(self._loadings.mT, gradients), self._firsts, axis=1)
         usable = np.isfinite(values) & np.isfinite(gradients).all(axis=-1)
-        return np.where(usable, values, -np.inf), np.where(
-            usable[..., None], gradients - standard, 0
-        )
+        return np.add.reduceat(np.where(usable, values, -np.inf), self._firsts, axis=1), gradients
 
 
 class Modes:

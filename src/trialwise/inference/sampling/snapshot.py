@@ -32,7 +32,7 @@ def take(warmup: Warmup) -> dict[str, Any]:
             **{x: np.array([getattr(point, x) for point in chain.points]) for x in Point._fields},
         }
         state |= _named(f"chain{index}", own)
-    return state
+    return state | {"redraws": chains.redraws}
 
 
 def restore(warmup: Warmup, state: Mapping[str, Any]) -> None:
@@ -42,6 +42,7 @@ def restore(warmup: Warmup, state: Mapping[str, Any]) -> None:
     approximation = Approximation(**_under("approximation", state))
     warmup.geometry = Geometry(state["centre"], state["root"], approximation)
     chains.use(warmup.geometry)
+    chains.redraws = state["redraws"]
     if arrays := _under("modes", state):
         chains.modes = _revived(Modes, arrays)
     if arrays := _under("interweaving", state):
