@@ -15,6 +15,7 @@ ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 #: The others have drug and order before the bar, or no more rows than effects, so that many
 #: covariances have the same likelihood.
 IDENTIFIED = ["gaussian-ml", "gaussian-reml", "binary-ml", "castle-e-ml"]
+SLOW = ["castle-d-ml", "castle-g-ml"]
 
 
 @cache
@@ -29,7 +30,7 @@ def test_every_castle_formula_has_an_answer():
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "castle-d-ml")) for x in ANSWERS]
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in ANSWERS]
 )
 def test_coefficients(name):
     answer, fit = ANSWERS[name], fitted(name)

@@ -113,7 +113,5 @@ single$P <- round(runif(nrow(single), -0.3, 0.3), 2)
 case("castle-b", single, "C*P*DRUG*ORDER + (C+P+DRUG+ORDER | PART)", "bernoulli")
 case("castle-d", crossover(N = half, I = half),
      "N*I*DRUG*ORDER + (N*I*DRUG+ORDER | PART)", "binomial", trials = 9)
-cells <- simulate_table("castle-g", crossover(N = half, I = half, NOM = half),
-                        "~ (I*NOM*DRUG+N)*ORDER + (I*NOM*DRUG+N+ORDER | PART)", "binomial", 9)
-# The main effects' slopes, since glmer is slow with all ten.
-fit("castle-g", cells, "(I*NOM*DRUG+N)*ORDER + (I+NOM+DRUG+N | PART)", "binomial")
+case("castle-g", crossover(N = half, I = half, NOM = half),
+     "(I*NOM*DRUG+N)*ORDER + (I*NOM*DRUG+N+ORDER | PART)", "binomial", trials = 9)
