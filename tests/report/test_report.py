@@ -5,7 +5,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from support.commands import Html, small_study
+from support.commands import Html, run, small_study
 
 import trialwise as tw
 from trialwise.inference.status import Status
@@ -51,6 +51,21 @@ def test_the_numbers_are_the_fits(odd, tmp_path):
     for part in (odd.specification.trials.hash, "half_normal(1)", FORMULA, odd.versions["jax"]):
         assert part in html.text
     assert not re.search("simulated|not converged", html.text, re.I)
+
+
+def test_files_are_named_without_their_folders(tmp_path):
+    files = tmp_path / "ward 7" / "a.csv", tmp_path / "codes" / "b.csv"
+    table = small_study().table
+    people = table[["participant", "drug"]].drop_duplicates()
+    for file, rows in zip(files, (table.drop(columns="drug"), people), strict=True):
+        file.parent.mkdir()
+        file.write_text("A title\n\n" + rows.to_csv(index=False))
+    trials = tw.read(Bandit, files[0], covariates=files[1])
+    assert "ward 7" in " ".join(trials.summary()["notes"])
+    run("regress", "reward ~ trial", files[0], "--method", "ml", "--out", tmp_path / "out")
+    for html in (page(fit(trials), tmp_path), Html(tmp_path / "out" / "report.html")):
+        assert "a.csv" in html.text
+        assert not re.search(f"ward 7|codes/|{tmp_path.name}", html.text)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

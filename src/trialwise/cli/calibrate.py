@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import trialwise as tw
-from trialwise.cli import arguments, planning
+from trialwise.cli import arguments, methods, planning
 from trialwise.cli.arguments import (
     Backend,
     Encoding,
@@ -25,7 +25,7 @@ from trialwise.model import Layout
 from trialwise.workspace.lookup import find_model, find_task
 
 _TABLES = ("calibration", "ranks", "failures")
-_PLANNED, _METHOD = "Without a fit", "Settings of the method"
+_PLANNED = "Without a fit"
 
 
 def calibrate(
@@ -53,13 +53,13 @@ def calibrate(
     prior: planning.Priors = None,
     fix: planning.Fix = None,
     tie: planning.Tie = None,
-    method: Annotated[str | None, option(_METHOD, "NAME", "nuts or em; as the fit was.")] = None,
-    chains: planning.Chains = None,
-    warmup: Annotated[int | None, option(_METHOD, "N", "nuts: warm-up iterations.")] = None,
-    draws: planning.Draws = None,
-    ess: Annotated[int | None, option(_METHOD, "N", "nuts: the effective sample size.")] = None,
-    target_acceptance: Annotated[float | None, option(_METHOD, "X", "nuts: as for fit.")] = None,
-    samples: planning.Samples = None,
+    method: Annotated[str | None, methods.setting("nuts or em; as the fit was.", "NAME")] = None,
+    chains: methods.Chains = None,
+    warmup: methods.Warmup = None,
+    draws: methods.Draws = None,
+    ess: methods.Ess = None,
+    target_acceptance: methods.TargetAcceptance = None,
+    samples: methods.Samples = None,
     task: OwnTask = None,
     backend: Backend = "auto",
     workers: Workers = None,

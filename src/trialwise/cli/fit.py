@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import trialwise as tw
-from trialwise.cli import arguments
+from trialwise.cli import arguments, methods
 from trialwise.cli.arguments import (
     Backend,
     Device,
@@ -17,7 +17,6 @@ from trialwise.cli.arguments import (
     option,
     pairs,
 )
-from trialwise.cli.methods import choose_method
 from trialwise.cli.reading import Data, Reading, reads_trials
 from trialwise.cli.results import FILES, finish, write_results
 from trialwise.cli.terminal import say
@@ -33,10 +32,6 @@ from trialwise.workspace.lookup import find_task
 
 def _many(panel: str, metavar: str, about: str) -> Any:
     return option(panel, metavar, f"{about} Repeatable.")
-
-
-def _setting(about: str, metavar: str = "N") -> Any:
-    return option("Settings of the method", metavar, about)
 
 
 @reads_trials
@@ -68,20 +63,18 @@ def fit(
         bool,
         option("Analysis", None, "Write what the model records on each trial.", "--trajectories"),
     ] = False,
-    chains: Annotated[int | None, _setting("nuts: chains.")] = None,
-    warmup: Annotated[int | None, _setting("nuts: warm-up iterations of each chain.")] = None,
-    draws: Annotated[int | None, _setting("nuts: the fewest draws of each chain.")] = None,
-    max_draws: Annotated[int | None, _setting("nuts: the most draws of each chain.")] = None,
-    target_acceptance: Annotated[float | None, _setting("nuts: raise if it diverges.", "X")] = None,
-    ess: Annotated[int | None, _setting("nuts: the bulk effective sample size to reach.")] = None,
-    max_depth: Annotated[int | None, _setting("nuts: the most doublings of a trajectory.")] = None,
-    samples: Annotated[int | None, _setting("em: importance samples for each participant.")] = None,
-    tolerance: Annotated[float | None, _setting("em: in standard errors.", "X")] = None,
-    max_iterations: Annotated[int | None, _setting("em: the most steps in a stage.")] = None,
-    starts: Annotated[int | None, _setting("ml, map: searches for each sequence.")] = None,
-    bounds: Annotated[
-        Repeated, _setting("ml, map: the natural range to search. Repeatable.", "P=LOW:HIGH")
-    ] = None,
+    chains: methods.Chains = None,
+    warmup: methods.Warmup = None,
+    draws: methods.Draws = None,
+    max_draws: methods.MaxDraws = None,
+    target_acceptance: methods.TargetAcceptance = None,
+    ess: methods.Ess = None,
+    max_depth: methods.MaxDepth = None,
+    samples: methods.Samples = None,
+    tolerance: Annotated[float | None, methods.setting("em: in standard errors.", "X")] = None,
+    max_iterations: Annotated[int | None, methods.setting("em: the most steps in a stage.")] = None,
+    starts: methods.Starts = None,
+    bounds: methods.Bounds = None,
     backend: Backend = "auto",
     device: Device = "cpu",
     cores: Annotated[
@@ -89,7 +82,7 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a model, and write a report, the fit and its tables to a folder."""
-    chosen_method = choose_method(
+    chosen_method = methods.choose_method(
         method.casefold(),
         chains=chains,
         warmup=warmup,

@@ -1,11 +1,30 @@
-"""A method of fitting as chosen by options."""
+"""The options that set a method of fitting, and the method that they choose."""
 
 from dataclasses import fields
-from typing import Any
+from typing import Annotated, Any
 
+from trialwise.cli.arguments import Repeated, option
 from trialwise.inference.fitting import METHODS
 from trialwise.inference.job import Method
 from trialwise.model import InputError, unknown
+
+
+def setting(about: str, metavar: str = "N") -> Any:
+    return option("Settings of the method", metavar, about)
+
+
+Chains = Annotated[int | None, setting("nuts: chains.")]
+Warmup = Annotated[int | None, setting("nuts: warm-up iterations of each chain.")]
+Draws = Annotated[int | None, setting("nuts: the fewest draws of each chain.")]
+MaxDraws = Annotated[int | None, setting("nuts: the most draws of each chain.")]
+TargetAcceptance = Annotated[float | None, setting("nuts: raise if it diverges.", "X")]
+Ess = Annotated[int | None, setting("nuts: the bulk effective sample size to reach.")]
+MaxDepth = Annotated[int | None, setting("nuts: the most doublings of a trajectory.")]
+Samples = Annotated[int | None, setting("em: importance samples for each participant.")]
+Starts = Annotated[int | None, setting("ml, map: searches for each sequence.")]
+Bounds = Annotated[
+    Repeated, setting("ml, map: the natural range to search. Repeatable.", "P=LOW:HIGH")
+]
 
 
 def choose_method(name: str, **settings: Any) -> Method:

@@ -17,8 +17,6 @@ from trialwise.model import InputError
 from trialwise.workspace import user_code
 from trialwise.workspace.folder import Folder
 
-_PANEL = "Settings of the method"
-
 Out = Annotated[Path, option(None, "DIR", "Where to write the results.")]
 Population = Annotated[
     Repeated,
@@ -28,11 +26,6 @@ Priors = Annotated[Repeated, option("Analysis", "KEY=PRIOR", "As for fit. Repeat
 Formulas = Annotated[Repeated, option("Analysis", "FORMULA", "As for fit. Repeatable.")]
 Fix = Annotated[Repeated, option("Analysis", "P=VALUE", "Hold at a natural value. Repeatable.")]
 Tie = Annotated[Repeated, option("Analysis", "P=Q", "Make parameter P equal to Q. Repeatable.")]
-Chains = Annotated[int | None, option(_PANEL, "N", "nuts: chains.")]
-Draws = Annotated[int | None, option(_PANEL, "N", "nuts: the fewest draws of each chain.")]
-Samples = Annotated[int | None, option(_PANEL, "N", "em: importance samples for each participant.")]
-Starts = Annotated[int | None, option(_PANEL, "N", "ml, map: searches for each sequence.")]
-Bounds = Annotated[Repeated, option(_PANEL, "P=LOW:HIGH", "ml, map: the natural range to search.")]
 
 
 def method_with(name: str | None, fit: Fit | None, bounds: Repeated, **settings: Any) -> Method:

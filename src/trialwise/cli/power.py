@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import trialwise as tw
-from trialwise.cli import arguments, planning
+from trialwise.cli import arguments, methods, planning
 from trialwise.cli.arguments import (
     Backend,
     ModelName,
@@ -71,11 +71,11 @@ def power(
     ] = None,
     alpha: Annotated[float, option("Analysis", "X", "The level of the two-sided tests.")] = 0.05,
     target: Annotated[float, option("Analysis", "X", "The power for the sample needed.")] = 0.8,
-    chains: planning.Chains = None,
-    draws: planning.Draws = None,
-    samples: planning.Samples = None,
-    starts: planning.Starts = None,
-    bounds: planning.Bounds = None,
+    chains: methods.Chains = None,
+    draws: methods.Draws = None,
+    samples: methods.Samples = None,
+    starts: methods.Starts = None,
+    bounds: methods.Bounds = None,
     backend: Backend = "auto",
     workers: Workers = None,
     cluster: Cluster = None,

@@ -8,7 +8,7 @@ import typer
 
 import trialwise as tw
 from trialwise.checks.recovery.truths import SOURCES
-from trialwise.cli import arguments, planning
+from trialwise.cli import arguments, methods, planning
 from trialwise.cli.arguments import (
     Backend,
     Encoding,
@@ -70,11 +70,11 @@ def recover(
     criterion: Annotated[
         str | None, option("Analysis", "NAME", "For models: bic, aic, laplace, trial, participant.")
     ] = None,
-    chains: planning.Chains = None,
-    draws: planning.Draws = None,
-    samples: planning.Samples = None,
-    starts: planning.Starts = None,
-    bounds: planning.Bounds = None,
+    chains: methods.Chains = None,
+    draws: methods.Draws = None,
+    samples: methods.Samples = None,
+    starts: methods.Starts = None,
+    bounds: methods.Bounds = None,
     task: OwnTask = None,
     backend: Backend = "auto",
     workers: Workers = None,

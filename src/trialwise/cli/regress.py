@@ -9,12 +9,12 @@ import pandas as pd
 import typer
 
 import trialwise as tw
-from trialwise.cli import arguments
+from trialwise.cli import arguments, methods
 from trialwise.cli.arguments import DryRun, Overwrite, Repeated, Seed, option, pairs
 from trialwise.cli.reading import Data, Reading, reads_trials
 from trialwise.cli.results import FILES, finish, write_results
 from trialwise.cli.terminal import say, show
-from trialwise.data import Table, describe
+from trialwise.data import Table, describe, for_sharing
 from trialwise.forward import generator
 from trialwise.inference.job import count_cores
 from trialwise.regression.complete import as_table
@@ -28,10 +28,6 @@ from trialwise.workspace.lookup import find_measure, find_task
 
 def _many(metavar: str, about: str, *names: str) -> Any:
     return option("Analysis", metavar, f"{about} Repeatable.", *names)
-
-
-def _setting(about: str, metavar: str = "N") -> Any:
-    return option("Settings of the method", metavar, about)
 
 
 @reads_trials
@@ -64,14 +60,16 @@ def regress(
     means: Annotated[
         str | None, option("Analysis", "COLUMN,...", "Marginal means in each cell of these.")
     ] = None,
-    df: Annotated[str | None, _setting("ml, reml: satterthwaite or residual.", "NAME")] = None,
-    chains: Annotated[int | None, _setting("nuts: chains.")] = None,
-    warmup: Annotated[int | None, _setting("nuts: warm-up iterations of each chain.")] = None,
-    draws: Annotated[int | None, _setting("nuts: the fewest draws of each chain.")] = None,
-    max_draws: Annotated[int | None, _setting("nuts: the most draws of each chain.")] = None,
-    target_acceptance: Annotated[float | None, _setting("nuts: raise if it diverges.", "X")] = None,
-    ess: Annotated[int | None, _setting("nuts: the bulk effective sample size to reach.")] = None,
-    max_depth: Annotated[int | None, _setting("nuts: the most doublings of a trajectory.")] = None,
+    df: Annotated[
+        str | None, methods.setting("ml, reml: satterthwaite or residual.", "NAME")
+    ] = None,
+    chains: methods.Chains = None,
+    warmup: methods.Warmup = None,
+    draws: methods.Draws = None,
+    max_draws: methods.MaxDraws = None,
+    target_acceptance: methods.TargetAcceptance = None,
+    ess: methods.Ess = None,
+    max_depth: methods.MaxDepth = None,
     cores: Annotated[int | None, option("Computing", "N", "At most; all by default.")] = None,
 ) -> None:
     """Fit a mixed-effects regression to a table, or to a measure of a task's trials."""
@@ -141,7 +139,7 @@ def _read(
     chosen = find_task(task)
     name, trials = find_measure(measure, chosen), reading.trials(chosen, data)
     table = as_table(trials.task.measures[name](trials), f"the measure '{name}'")
-    table.provenance.notes += describe(trials.summary())
+    table.provenance.notes += describe(for_sharing(trials.summary()))
     return replace(table, simulated=trials.simulated)
 
 

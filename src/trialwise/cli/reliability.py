@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import trialwise as tw
-from trialwise.cli import arguments, planning
+from trialwise.cli import arguments, methods, planning
 from trialwise.cli.arguments import (
     Backend,
     ModelName,
@@ -42,11 +42,11 @@ def reliability(
     prior: planning.Priors = None,
     fix: planning.Fix = None,
     tie: planning.Tie = None,
-    chains: planning.Chains = None,
-    draws: planning.Draws = None,
-    samples: planning.Samples = None,
-    starts: planning.Starts = None,
-    bounds: planning.Bounds = None,
+    chains: methods.Chains = None,
+    draws: methods.Draws = None,
+    samples: methods.Samples = None,
+    starts: methods.Starts = None,
+    bounds: methods.Bounds = None,
     backend: Backend = "auto",
     cores: Annotated[int | None, option("Computing", "N", "At most; all by default.")] = None,
 ) -> None:

@@ -3,7 +3,7 @@
 from trialwise.data.cells import natural_sorted
 from trialwise.data.options import Options
 from trialwise.data.reading import configure, read
-from trialwise.data.summary import describe
+from trialwise.data.summary import describe, for_sharing
 from trialwise.data.table import Table, load_table, read_table
 from trialwise.data.trials import Trials
 from trialwise.data.writing import write_table
@@ -14,6 +14,7 @@ __all__ = [
     "Trials",
     "configure",
     "describe",
+    "for_sharing",
     "load_table",
     "natural_sorted",
     "read",

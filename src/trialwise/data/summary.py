@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 _MOST_NAMED = 20
@@ -34,6 +37,24 @@ def describe(summary: Mapping[str, Any]) -> list[str]:
             f"{_count(summary['participants'], 'participant')}; {summary['missed']:,} missed."
         )
     return lines
+
+
+def without_folders(texts: Iterable[str], files: Iterable[Path]) -> list[str]:
+    """A report is sent on, and the folders of the machine that made it are nobody's business."""
+    own = {file.parent for file in files}
+    forms = {form for x in own for form in (x, x.absolute(), x.resolve())}
+    folders = {f"{x}{os.sep}" for form in forms for x in (form, *form.parents) if x.name}
+    longest_first = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+    return [re.sub(rf"(?<![\w./\\-])(?:{longest_first})", "", text) for text in texts]
+
+
+def for_sharing(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The summary with its files named without their folders."""
+    files = list(map(Path, summary["files"]))
+    joined = summary["covariates"] or ""
+    known = [*files, *map(Path, joined.split(", "))]
+    joined, *notes = without_folders([joined, *summary["notes"]], known)
+    return {**summary, "files": [x.name for x in files], "covariates": joined, "notes": notes}
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,6 +1,6 @@
 """The sections that say what was fitted to what, so that it can be repeated."""
 
-from trialwise.data import Trials, describe
+from trialwise.data import Trials, describe, for_sharing
 from trialwise.design import Design
 from trialwise.inference.fit import Fit
 from trialwise.report.blocks import Block, Facts, Notes, Section, Table, Text
@@ -10,7 +10,7 @@ _MOST_FILES, _MOST_NOTES, _MOST_OPEN_PRIORS = 10, 20, 30
 
 
 def data(trials: Trials) -> Section:
-    summary = trials.summary()
+    summary = for_sharing(trials.summary())
     lengths = " to ".join(f"{x:,}" for x in sorted({summary["shortest"], summary["longest"]}))
     facts = {
         "Task": trials.task.name,

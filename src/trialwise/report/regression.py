@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from trialwise.data import describe
+from trialwise.data import describe, for_sharing
 from trialwise.regression import MLRegression, RegressionFit
 from trialwise.report import diagnostics, findings, groups, record
 from trialwise.report.blocks import Block, Facts, Figure, Notes, Page, Section, Table, Text
@@ -132,7 +132,7 @@ def _participants(fit: RegressionFit) -> Section:
 
 
 def _data(fit: RegressionFit) -> Section:
-    regression, summary = fit.specification, fit.specification.trials.summary()
+    regression, summary = fit.specification, for_sharing(fit.specification.trials.summary())
     facts = {
         "Rows": f"{summary['trials']:,}" + ", simulated" * summary["simulated"],
         "Rows left out": f"{regression.left_out:,}",

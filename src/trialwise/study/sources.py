@@ -1,14 +1,13 @@
 """Where a study's data files are: beside it, in a folder of the user's, or to be downloaded."""
 
 import glob
-import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pooch
 
+from trialwise.data.summary import without_folders
 from trialwise.model import InputError
 from trialwise.study.study import Download, Study
 
@@ -52,18 +51,11 @@ class Sources:
         return self._found[name]
 
     def without_folders(self, texts: Iterable[str], *others: Path) -> list[str]:
-        """A report is sent on, and the folders of the machine that made it are nobody's business.
-
-        Args:
-            others: More files that the texts may name.
-        """
+        """Of any file that the study names, and of these `others`."""
         listed = (self._local(x) for step in self.study.steps.values() for x in step.file_names())
         given = (file for files in self.replaced.values() for file in files)
-        own = {x.parent for x in (self.study.path, *listed, *given, *self._found.values(), *others)}
-        forms = {form for x in own for form in (x, x.absolute(), x.resolve())}
-        folders = {f"{x}{os.sep}" for form in forms for x in (form, *form.parents) if x.name}
-        longest_first = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
-        return [re.sub(rf"(?<![\w./\\-])(?:{longest_first})", "", text) for text in texts]
+        files = self.study.path, *listed, *given, *self._found.values(), *others
+        return without_folders(texts, files)
 
     def _local(self, name: str) -> Path:
         return (self.folder or self.study.path.parent) / Path(name).expanduser()
