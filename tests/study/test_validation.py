@@ -19,6 +19,12 @@ function = "analysis.py:spread"
 data = "rates"
 formula = "rate ~ drug"
 """
+POWER = """kind = "power"
+task = "bandit"
+model = "delta-rule"
+participants = 8
+effect = { learning_rate = 1 }
+"""
 FAULTS = [
     ("format = 1\n", "", "format = 1"),
     ("format = 1", "format = 2", "Upgrade"),
@@ -67,6 +73,10 @@ FAULTS = [
     (LAST, LATE + 'priors = { sd = "half_norml(1)" }', "half_norml"),
     (LAST, LATE + '[data.joined]\nfrom = "rates"\ncovariates = "ages.csv"', "no file ages.csv"),
     (COMPARE, 'kind = "predict"\nfit = "main"\nparticipants = "new"', "fitted population"),
+    (COMPARE, 'kind = "predict"\nfit = "main"\nsimulations = -1', "simulations must be"),
+    (COMPARE, COMPARE + "\ndraws = 500", "compared without draws"),
+    (COMPARE, 'kind = "reliability"\nmodel = "sticky"\nmethod = "ml"', "needs the method 'nuts'"),
+    (COMPARE, POWER + 'pilot = "main"', "The pilot must be a fit by NUTS or EM"),
     ("analysis.py:spread", "analysis.py:sprad", "Did you mean 'spread'?"),
     ("factor = 2", "factr = 2", "Did you mean 'factor'?"),
     ("arguments = { factor = 2 }", "", "no step for 'factor'"),
@@ -115,6 +125,15 @@ def test_a_bad_option_is_refused(options, message):
 def test_a_formula_may_name_its_parameter():
     edit("study.toml", '"~ drug + (1', '"learning_rate ~ drug + (1')
     assert outcomes("--dry-run")["main"] == "new"
+
+
+def test_power_with_a_pilot_is_rehearsed():
+    edit("study.toml", 'method = "map"', 'method = "em"')
+    edit("study.toml", 'learning_rate = "normal(0, 1)"', 'drug = "normal(0, 1)"')
+    edit("study.toml", COMPARE, POWER + 'pilot = "main"')
+    assert outcomes("--dry-run")["comparison"] == "new"
+    edit("study.toml", "{ learning_rate = 1 }", "{ lerning_rate = 1 }")
+    assert "Did you mean 'learning_rate'" in run("run", "study.toml", "--dry-run", status=2)
 
 
 def test_sound_checks_pass_their_rehearsal_and_a_bootstraps_options_are_in_it():

@@ -29,7 +29,7 @@ def compare(
         Repeated, option(None, "UNIT", "nuts: trial or participant; both by default.")
     ] = None,
     evidence: Annotated[str | None, option(None, "NAME", "ml, map: bic, aic or laplace.")] = None,
-    draws: Annotated[int, option(None, "N", "nuts: the most draws to use.")] = 4000,
+    draws: Annotated[int | None, option(None, "N", "nuts: the most draws to use; 4,000.")] = None,
     seed: Seed = 1,
     overwrite: Overwrite = False,
     model: OwnModels = None,

@@ -204,6 +204,8 @@ def test_individual_fits_are_compared_by_their_criteria(fits, tmp_path):
         assert "rank" not in compare(bounded, evidence="laplace").summary()
     with pytest.raises(tw.InputError, match="needs posterior draws"):
         compare(found, leave_out="trial")
+    with pytest.raises(tw.InputError, match="compared without draws"):
+        compare(found, draws=500)
     with pytest.raises(tw.InputError, match="different methods"):
         compare({**found, "sampled": fits["free"]})
 

@@ -19,6 +19,7 @@ from trialwise.inference.status import ConvergenceWarning, Status
 from trialwise.model import InputError, unknown
 
 MOST_MODELS = 100
+_DRAWS = 4000
 _UNITS = ("trial", "participant")
 #: What each method can give, the default first. Laplace's needs a peak, which ML often lacks.
 _EVIDENCE = {
@@ -35,7 +36,7 @@ def compare(
     by: str | Sequence[str] | None = None,
     leave_out: str | Sequence[str] | None = None,
     evidence: str | None = None,
-    draws: int = 4000,
+    draws: int | None = None,
     seed: int = 1,
     cores: int | None = None,
     progress: bool = True,
@@ -47,12 +48,13 @@ def compare(
         by: Columns of the trials. The scores are broken down by their combinations.
         leave_out: For fits by NUTS: "trial", "participant", or by default both.
         evidence: For fits by ML or MAP: "bic" (ML's default), "laplace" (MAP's) or "aic".
-        draws: The most posterior draws to use. Leaving out participants uses half as many.
+        draws: For fits by NUTS: the most to use, 4,000 by default. Leaving out participants
+            uses half as many.
         cores: How many to use; all by default. The result does not depend on it.
     """
     method = _method(fits)
     kinds = criteria(method, leave_out, evidence)
-    draws, cores = whole_number("draws", draws, least=200), count_cores(cores)
+    draws, cores = most_draws(method, draws), count_cores(cores)
     seed = whole_number("The seed", seed, least=0, most=2**63 - 1)
     rows, trials = shared_rows(fits), next(iter(fits.values())).specification.trials
     units = [CRITERIA[kind].unit for kind in kinds]
@@ -116,6 +118,12 @@ def criteria(method: str, leave_out: str | Sequence[str] | None, evidence: str |
         if each not in _UNITS:
             raise unknown("unit to leave out called", each, _UNITS)
     return [unit for unit in _UNITS if unit in asked]
+
+
+def most_draws(method: str, draws: int | None) -> int:
+    if draws is not None and method != "nuts":
+        raise InputError(f"Fits by {method.upper()} are compared without draws. Drop the option.")
+    return whole_number("draws", _DRAWS if draws is None else draws, least=200)
 
 
 def _method(fits: Mapping[str, Fit]) -> str:

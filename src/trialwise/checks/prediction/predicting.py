@@ -50,8 +50,7 @@ def predict(
         cores: How many to use; all by default. The result does not depend on it.
     """
     check_fit(fit, "The first argument")
-    simulations = whole_number("simulations", simulations, least=0, most=MOST_SIMULATIONS)
-    draws, cores = whole_number("draws", draws, least=2), count_cores(cores)
+    (simulations, draws), cores = counts(simulations, draws), count_cores(cores)
     seed = whole_number("The seed", seed, least=0, most=2**63 - 1)
     participants = who_plays(participants, isinstance(fit, HierarchicalFit))
     trials, notes = fit.specification.trials, list[str]()
@@ -127,6 +126,11 @@ def predict(
     if not result.converged:
         warn(str(result.status), ConvergenceWarning, stacklevel=2)
     return result
+
+
+def counts(simulations: int, draws: int) -> tuple[int, int]:
+    simulations = whole_number("simulations", simulations, least=0, most=MOST_SIMULATIONS)
+    return simulations, whole_number("draws", draws, least=2)
 
 
 def who_plays(participants: str, hierarchical: bool) -> str:

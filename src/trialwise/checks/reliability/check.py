@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,18 @@ from trialwise.inference.progress import show_progress
 from trialwise.inference.specification import check_and_design
 from trialwise.inference.status import ConvergenceWarning, Status
 from trialwise.model import InputError, Model
+
+
+class _Plan(NamedTuple):
+    together: Analysis
+    separate: Method
+    design: Design
+    between: str
+    adjust: list[str]
+    #: The occasion of each sequence, the occasions in order, and how many each participant has.
+    levels: NDArray[Any]
+    order: list[str]
+    visits: pd.Series
 
 
 def reliability(
@@ -54,24 +66,10 @@ def reliability(
             every correlation towards zero; by default each parameter has its own.
         priors: Of the fit of all occasions. Correlations have lkj(1), which for two is uniform.
     """
-    check_model(model)
-    check_trials(trials)
     seed, cores = whole_number("The seed", seed, least=0, most=2**63 - 1), count_cores(cores)
-    if not isinstance(priors, Mapping | None) or not isinstance(joint, bool):
-        raise InputError("priors must be a dict of texts, and joint must be True or False.")
-    together = Analysis(as_method(method), {"cor": "lkj(1)", **(priors or {})}, backend)
-    if together.individual:
-        raise InputError("A correlation inside the model needs the method 'nuts' or 'em'.")
-    separate, (between, levels) = as_method(separate), sequence_levels(trials, between)
-    visits = pd.Series(levels).groupby(trials.sequences["participant"]).nunique()
-    if (repeated := int((visits > 1).sum())) < FEWEST:
-        raise InputError(
-            f"Reliability needs {FEWEST} or more participants with more than one {between}, and "
-            f"these data have {repeated}. Check the column that tells the occasions apart."
-        )
-    adjust = list(adjust) if isinstance(adjust, list | tuple) else [str(adjust)]
-    design, order = _design(model, trials, between, adjust, joint)
-    together.check(trials, design)
+    together, separate, design, between, adjust, levels, order, visits = plan_reliability(
+        model, trials, between, adjust, method, separate, joint, priors, backend
+    )
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         options: dict[str, Any] = {"seed": seed, "backend": backend, "cores": cores}
@@ -116,6 +114,38 @@ def reliability(
         fit=whole,
         _estimates=_estimates(trials, design, list(apart.values()), levels, bool(adjust)),
     )
+
+
+def plan_reliability(
+    model: type[Model],
+    trials: Trials,
+    between: str,
+    adjust: str | Sequence[str],
+    method: str | Method,
+    separate: str | Method,
+    joint: bool,
+    priors: Mapping[str, str] | None,
+    backend: str,
+) -> _Plan:
+    """Refuses whatever can be refused without a fit."""
+    check_model(model)
+    check_trials(trials)
+    if not isinstance(priors, Mapping | None) or not isinstance(joint, bool):
+        raise InputError("priors must be a dict of texts, and joint must be True or False.")
+    together = Analysis(as_method(method), {"cor": "lkj(1)", **(priors or {})}, backend)
+    if together.individual:
+        raise InputError("A correlation inside the model needs the method 'nuts' or 'em'.")
+    separate, (between, levels) = as_method(separate), sequence_levels(trials, between)
+    visits = pd.Series(levels).groupby(trials.sequences["participant"]).nunique()
+    if (repeated := int((visits > 1).sum())) < FEWEST:
+        raise InputError(
+            f"Reliability needs {FEWEST} or more participants with more than one {between}, and "
+            f"these data have {repeated}. Check the column that tells the occasions apart."
+        )
+    adjust = list(adjust) if isinstance(adjust, list | tuple) else [str(adjust)]
+    design, order = _design(model, trials, between, adjust, joint)
+    together.check(trials, design)
+    return _Plan(together, separate, design, between, adjust, levels, order, visits)
 
 
 def _design(

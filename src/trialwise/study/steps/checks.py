@@ -12,15 +12,16 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from trialwise.checks import bootstrap_test
 from trialwise.checks.calibration import calibrate
 from trialwise.checks.comparison import compare
-from trialwise.checks.comparison.comparing import criteria
+from trialwise.checks.comparison.comparing import criteria, most_draws
 from trialwise.checks.comparison.rows import columns_of
 from trialwise.checks.nesting import nest
 from trialwise.checks.power import power
 from trialwise.checks.prediction import predict
-from trialwise.checks.prediction.predicting import who_plays
+from trialwise.checks.prediction.predicting import counts, who_plays
 from trialwise.checks.recovery import recover, recover_models
 from trialwise.checks.recovery.truths import SOURCES
 from trialwise.checks.reliability import reliability
+from trialwise.checks.reliability.check import plan_reliability
 from trialwise.checks.replicates import Runner
 from trialwise.inference.specification import check_and_design
 from trialwise.model import InputError, Model, Task, unknown
@@ -124,19 +125,23 @@ class CheckStep(Step):
         methods = {study.step(name).method for name in self._labelled().values()}
         if len(methods) > 1:
             raise InputError(f"The fits are by {' and '.join(sorted(methods))}. Use one method.")
+        options = self._with_defaults()
+        if self.kind == "compare":
+            (method,) = methods
+            criteria(method, options["leave_out"], options["evidence"])
+            most_draws(method, options["draws"])
+        if self.kind == "predict":
+            counts(options["simulations"], options["draws"])
+            who_plays(options["participants"], study.step(str(self.fit)).hierarchical)
+        if self.pilot and not study.step(self.pilot).hierarchical:
+            raise InputError("The pilot must be a fit by NUTS or EM. Change its method.")
 
     def check(self, scene: Scene) -> str:
         study, options = scene.study, self._options()
         fitted = {name: study.step(name) for name in self.needs(study) if self.fits or self.fit}
         sources = [step.needs(study)[0] for step in fitted.values()] or self.needs(study)
-        if self.pilot or not all(map(scene.ready, sources)):
+        if not (self.pilot or all(map(scene.ready, sources))):
             return ""
-        if self.kind == "compare":
-            method = next(iter(fitted.values())).method
-            criteria(method, options.get("leave_out"), options.get("evidence"))
-        if self.kind == "predict":
-            hierarchical = fitted[str(self.fit)].method in ("nuts", "em")
-            who_plays(options.get("participants", "fitted"), hierarchical)
         if self.fits:
             keys = [_keys(scene.value(name)) for name in dict.fromkeys(sources)]
             if not all(each.equals(keys[0]) for each in keys):
@@ -147,8 +152,10 @@ class CheckStep(Step):
             full = check_and_design(model, trials, (), None, None).model
             for each in nested.values():
                 nest(full, each.for_task(trials.task))
+            if self.kind == "reliability":
+                plan_reliability(model, trials, **self._with_defaults(), backend="auto")
         if "runner" not in inspect.signature(_KINDS[self.kind].function).parameters:
-            for key in options.keys() & {"by", "between"}:
+            for key in options.keys() & {"by"}:
                 columns_of(scene.value(sources[0]).table, options[key])
         else:
             self._rehearse(scene, fitted, options)
@@ -165,8 +172,9 @@ class CheckStep(Step):
             labels = self._labelled()
             given = values if isinstance(values, dict) else dict.fromkeys(labels, values)
             options["values"] = {x: _stated(given.get(x)) for x in (*labels, *given)}
-        with suppress(_Reached):
-            self._call(scene, lambda x: fitted[x].specification(scene), options, _Rehearsal(1))
+        specifications = {name: step.specification(scene) for name, step in fitted.items()}
+        with suppress(_Reached):  # The default population stands in for a pilot.
+            self._call(scene, specifications.get, options, _Rehearsal(1))
 
     def settings_used(self, scene: Scene) -> Any:
         subjects = self.model_dump(include=set(_SUBJECTS))
@@ -218,6 +226,9 @@ class CheckStep(Step):
             return None, {}
         nested = {x.rpartition(":")[2]: find_model(study.beside(x), task) for x in self.nested}
         return find_model(study.beside(self.model), task), nested
+
+    def _with_defaults(self) -> dict[str, Any]:
+        return {key: x.default for key, x in _parameters(self.kind).items()} | self._options()
 
     def _options(self) -> dict[str, Any]:
         options, parameters = dict(self.model_extra or {}), _parameters(self.kind)

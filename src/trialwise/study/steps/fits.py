@@ -61,8 +61,12 @@ class Fitted(Step):
         reference = {k: x for k, x in shared if not isinstance(coding.get(k), dict)}
         return {"reference": reference | self.reference, "coding": coding}
 
+    @property
+    def hierarchical(self) -> bool:
+        return self.method in ("nuts", "em")
+
     def check_keys(self, study: Study) -> None:
-        if self.method in ("nuts", "em"):
+        if self.hierarchical:
             for text in self.priors.values():
                 Prior.parse(text)
 
@@ -108,7 +112,7 @@ class FitStep(Fitted):
         study = scene.study
         trials = scene.value(self.needs(study)[0])
         found = check_and_design(self.model_of(study), trials, self.formulas, **self.factors(study))
-        return found.with_priors(self.priors) if self.method in ("nuts", "em") else found
+        return found.with_priors(self.priors) if self.hierarchical else found
 
     def check(self, scene: Scene) -> str:
         if not scene.ready(self.needs(scene.study)[0]):
