@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -30,10 +31,10 @@ def effects_by_model(fits: dict[str, tw.Fit], copies: int, seed: int) -> dict[st
     """
     rows = []
     for name, fit in fits.items():
-        played = _play(fit, copies, seed)
-        for letter, (measure, family, response, terms, shown) in _ANALYSES.items():
+        tables = _measured(fit, copies, seed)
+        for letter, (_, family, response, terms, shown) in _ANALYSES.items():
             formula = f"{response} {terms} + ({terms} | participant)"
-            table = _pooled(measure(played), terms.split(" + "))
+            table = _pooled(tables[letter], terms.split(" + "))
             effects = tw.regress(formula, table, family=family, method="ml").effects()
             effects = effects[effects["term"].isin(shown)]
             rows.append(effects.assign(effect=f"{letter}: " + effects["term"], model=name))
@@ -50,12 +51,16 @@ def effects_by_model(fits: dict[str, tw.Fit], copies: int, seed: int) -> dict[st
     }
 
 
-def _play(fit: tw.Fit, copies: int, seed: int) -> tw.Trials:
+def _measured(fit: tw.Fit, copies: int, seed: int) -> dict[str, pd.DataFrame]:
+    """Each analysis's table. The cohort plays once at a time, since its trials take much memory."""
     model = fit.specification.model
-    cohort = fit.participants()[["participant", *model.parameters()]]
-    cohort = cohort.loc[cohort.index.repeat(copies)].reset_index(drop=True)
-    cohort["session"] = cohort.groupby("participant").cumcount() + 1
-    return tw.simulate(castle.Castle, model, cohort, seed=seed)
+    cohort = fit.participants()[["participant", "session", *model.parameters()]]
+    tables: dict[str, list[pd.DataFrame]] = {letter: [] for letter in _ANALYSES}
+    for own in np.random.default_rng(seed).integers(2**62, size=copies):
+        played = tw.simulate(castle.Castle, model, cohort, seed=int(own))
+        for letter, (measure, *_) in _ANALYSES.items():
+            tables[letter].append(measure(played))
+    return {letter: pd.concat(each, ignore_index=True) for letter, each in tables.items()}
 
 
 def _pooled(table: pd.DataFrame, cell: list[str]) -> pd.DataFrame:
