@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from numpyro.distributions import LKJCholesky
 from numpyro.distributions.transforms import CorrCholeskyTransform
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 from support.curvature import mode_and_errors
 from support.sampling import Level, Ratings
 
@@ -82,15 +82,21 @@ class MixedModel:
         with jax.enable_x64(True):
             marginal = jax.jit(lambda position: self.parts(position)[1])
             nudges = 1e-5 * np.eye(len(self.mode))[4:]
-            steps = [(marginal(self.mode + h) - marginal(self.mode - h)) / 2e-5 for h in nudges]
-            steps = np.reshape(steps, (-1, *weight.shape))
-            hat = weight @ self.x @ solver
-            shift = spreads @ (steps * hat).sum(axis=(1, 2)) / 2
-            change = np.array(marginal(self.mode + np.append(np.zeros(4), shift))) - self.marginal
+
+            def steps_at(x):
+                steps = [(marginal(x + h) - marginal(x - h)) / 2e-5 for h in nudges]
+                return np.reshape(steps, (-1, *weight.shape))
+
+            steps, hat = steps_at(self.mode), weight @ self.x @ solver
+            jacobians = np.arange(len(steps)) < self.z.shape[1]
+            shift = spreads @ ((steps * hat).sum(axis=(1, 2)) / 2 - jacobians)
+            restricted = self.mode + np.append(np.zeros(4), shift)
+            change, slopes = np.array(marginal(restricted)) - self.marginal, steps_at(restricted)
         moved = solver @ steps
         concave = np.einsum("kl,kan,lbn->ab", spreads, moved @ (weight - hat), moved)
-        covariance = self.covariance[:4, :4] + solver @ change @ solver.T + concave
-        return covariance, moved @ solver.T
+        values, vectors = linalg.eigh(solver @ change @ solver.T + concave, given)
+        extra = given @ vectors * values.clip(0) @ vectors.T @ given
+        return self.covariance[:4, :4] + extra, solver @ slopes @ solver.T
 
     def loss(self, position):
         _, marginal, prior = self.parts(position)
@@ -141,7 +147,7 @@ def test_contrast_is_exact(pair):
     sd, reference = np.sqrt(weights @ covariance @ weights), stats.norm()
     if exact.z.size:
         changes = slopes @ weights @ weights
-        reference = stats.t(min(2 * sd**4 / (changes @ exact.covariance[4:, 4:] @ changes), 13))
+        reference = stats.t(2 * sd**4 / (changes @ exact.covariance[4:, 4:] @ changes))
     row = fit.contrast("level", "dose - 2 * post + 1").iloc[0]
     margin, p_value = reference.ppf(0.975) * sd, 2 * reference.sf(abs(estimate) / sd)
     found = row[["estimate", "sd", "lower", "upper"]].to_numpy(float)
@@ -173,7 +179,7 @@ def test_participant_estimates_are_the_best_linear_predictions(pair, ratings):
 
 
 def test_a_balanced_study_gives_students_t_test():
-    """With flat priors and precise participants, the posterior is t with one freedom fewer."""
+    """The priors are flat and the participants precise."""
     random = np.random.default_rng(3)
     table = pd.MultiIndex.from_product([range(16), range(3)], names=["participant", "trial"])
     table = table.to_frame(index=False).assign(dose=lambda x: x["participant"] % 2)
@@ -186,7 +192,7 @@ def test_a_balanced_study_gives_students_t_test():
     limits, row = student.confidence_interval(), fit.effects().iloc[1]
     assert row["estimate"] == pytest.approx((limits.low + limits.high) / 2, abs=1e-3)
     # The curvature at the mode alone gives 0.96.
-    assert 1 <= (row["upper"] - row["lower"]) / (limits.high - limits.low) < 1.05
+    assert row["upper"] - row["lower"] == pytest.approx(limits.high - limits.low, rel=0.01)
 
 
 def test_learning_rates_against_quadrature(curvature_errors):

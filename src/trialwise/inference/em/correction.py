@@ -56,13 +56,19 @@ def correct(population: Population, mode: Marginal) -> Correction:
         """Of the coefficients' covariance, to first order in a change of Σ."""
         return np.tensordot(reach, by @ reach, axes=([0, 1], [0, 1]))
 
-    steps = covariance(_DIFFERENCE * errors) - covariance(-_DIFFERENCE * errors)
-    steps /= 2 * _DIFFERENCE
+    def steps_at(shift: Floats) -> Floats:
+        """The change of Σ with each standard error."""
+        nudges = _DIFFERENCE * errors
+        return (covariance(shift + nudges) - covariance(shift - nudges)) / (2 * _DIFFERENCE)
+
+    steps = steps_at(np.zeros_like(spreads))
     slopes = np.array([change(each) for each in steps])
     information = mode.information[:count, :count]
 
-    # REML integrates β out, which adds −½ log |I| to the objective: one Newton step on that.
+    # REML integrates β out, which adds −½ log |I| to the objective. It has no Jacobians of log SDs,
+    # which have each done one coefficient's share of that already. One Newton step on both.
     shift = (slopes * information).sum(axis=(1, 2)) / 2
+    shift -= errors[:, : population.effects].sum(axis=1)
     shift /= max(np.linalg.norm(shift) / _LONGEST_SHIFT, 1)
     restricted = change(covariance(shift @ errors) - root @ root.T)
 
@@ -71,9 +77,9 @@ def correct(population: Population, mode: Marginal) -> Correction:
     bent = (steps[:, None] @ weights @ steps[:, None]).sum(axis=0)
     concave = change(bent) - (slopes @ information @ slopes).sum(axis=0)
 
-    # Neither term can narrow an interval, except through the noise of the approximations.
+    # No interval is made narrower than the curvature at the mode gives it.
     scale = np.linalg.cholesky(given)
     inverse = np.linalg.inv(scale)
     values, vectors = np.linalg.eigh(inverse @ (restricted + concave) @ inverse.T)
     extra = scale @ vectors * np.sqrt(values.clip(0))
-    return Correction(extra @ extra.T, slopes)
+    return Correction(extra @ extra.T, np.array([change(x) for x in steps_at(shift @ errors)]))

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from trialwise.engine import Batch
@@ -79,9 +80,7 @@ class EMFit(HierarchicalFit):
         sd = np.sqrt((weights @ self.groups["mode"]["covariance"].to_numpy() * weights).sum(axis=1))
         owners = np.array(parameters, object)[:, None] == [x.parameter for x in design.effects]
         varies, total = owners.any(axis=1), np.sqrt(owners @ rest[: len(design.effects)] ** 2)
-        # The SDs behind a standard error are themselves estimated, from the participants.
-        most = np.where(varies, len(self.specification.trials.participants) - 1, 1e12)
-        freedom = np.fmin(self._freedom(weights, sd), most).clip(1)
+        freedom = np.fmin(self._freedom(weights, sd, varies), 1e12).clip(1)
         margin = stdtrit(freedom, 0.975) * sd
         with np.errstate(divide="ignore", invalid="ignore"):
             columns = {
@@ -95,11 +94,11 @@ class EMFit(HierarchicalFit):
             }
         return pd.DataFrame(columns)
 
-    def _freedom(self, weights: Floats, sd: Floats) -> Floats:
-        """Satterthwaite's degrees of freedom; infinite in a fit that was saved without them."""
+    def _freedom(self, weights: Floats, sd: Floats, varies: NDArray[np.bool_]) -> Floats:
+        """Satterthwaite's degrees of freedom; participants − 1 in a fit saved without them."""
         slopes = self.groups["mode"].get("covariance_slopes")
         if slopes is None:
-            return np.full(len(sd), np.inf)
+            return np.where(varies, len(self.specification.trials.participants) - 1, np.inf)
         changes = (weights @ slopes.to_numpy() * weights).sum(axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * sd**4 / (changes**2).sum(axis=0)
