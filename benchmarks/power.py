@@ -1,7 +1,7 @@
 """The false-positive rate of `trialwise.power`, and the power of the study of Mikus et al. (2022).
 
 python benchmarks/power.py null [--method NAME ...] [--design NAME ...] [--replicates 200]
-    [--participants N] [--trials 60]
+    [--participants 48] [--trials 100]
 TRIALWISE_DATA=... python benchmarks/power.py two-step [--replicates 100] [--report FILE]
 """
 
@@ -22,12 +22,11 @@ POPULATION = {
     "inverse_temperature": 3.3,
     "inverse_temperature.sd": 0.5,
 }
-#: Small samples, where an approximate standard error does most harm.
 DESIGNS = {
-    "parallel": (tw.Cohort("parallel"), 16),
-    "crossover": (tw.Cohort("crossover"), 16),
-    "baseline": (tw.Cohort("baseline"), 16),
-    "genotypes": (tw.Cohort("baseline", genotypes={"A": 0.6, "B": 0.4}, dropout=0.1), 40),
+    "parallel": tw.Cohort("parallel"),
+    "crossover": tw.Cohort("crossover"),
+    "baseline": tw.Cohort("baseline"),
+    "genotypes": tw.Cohort("baseline", genotypes={"A": 0.6, "B": 0.4}, dropout=0.1),
 }
 METHODS = {"em": "em", "ml": "ml", "map": "map", "nuts": tw.NUTS(chains=2, draws=500, ess=200)}
 
@@ -36,13 +35,13 @@ def null(options, runner):
     """Each study tests the drug's effect on both parameters. The rate is over both."""
     for method in options.method or METHODS:
         for design in options.design or DESIGNS:
-            (cohort, participants), start = DESIGNS[design], time.process_time()
+            cohort, start = DESIGNS[design], time.process_time()
             result = tw.power(
                 bandit.Bandit(trials=options.trials, reversal=20),
                 bandit.DeltaRule,
                 cohort,
                 effect=dict.fromkeys(bandit.DeltaRule.parameters(), 0),
-                participants=options.participants or participants,
+                participants=options.participants,
                 population=POPULATION,
                 method=METHODS[method],
                 replicates=options.replicates or 200,
@@ -89,8 +88,8 @@ def main():
     parser.add_argument("--method", nargs="+", choices=METHODS)
     parser.add_argument("--design", nargs="+", choices=DESIGNS)
     parser.add_argument("--replicates", type=int)
-    parser.add_argument("--participants", type=int)
-    parser.add_argument("--trials", type=int, default=60)
+    parser.add_argument("--participants", type=int, default=48)
+    parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--workers", type=int, default=1, help="CPU time counts only with 1")
     parser.add_argument("--store", type=Path, help="a folder that keeps finished replicates")
     parser.add_argument("--report", type=Path)

@@ -54,7 +54,7 @@ def test_the_numbers_are_the_fits(odd, tmp_path):
 
 
 def test_files_are_named_without_their_folders(tmp_path):
-    files = tmp_path / "ward 7" / "a.csv", tmp_path / "codes" / "b.csv"
+    files = tmp_path / "ward 7" / "a.csv", tmp_path / "Ward, codes" / "b.csv"
     table = small_study().table
     people = table[["participant", "drug"]].drop_duplicates()
     for file, rows in zip(files, (table.drop(columns="drug"), people), strict=True):
@@ -65,7 +65,20 @@ def test_files_are_named_without_their_folders(tmp_path):
     run("regress", "reward ~ trial", files[0], "--method", "ml", "--out", tmp_path / "out")
     for html in (page(fit(trials), tmp_path), Html(tmp_path / "out" / "report.html")):
         assert "a.csv" in html.text
-        assert not re.search(f"ward 7|codes/|{tmp_path.name}", html.text)
+        assert not re.search(f"ward 7|Ward,|{tmp_path.name}", html.text)
+
+
+def test_nor_is_the_folder_of_an_excluded_participant_named(tmp_path):
+    for person, rows in small_study().table.groupby("participant"):
+        (tmp_path / f"patient {person}").mkdir()
+        (tmp_path / f"patient {person}" / "a.csv").write_text(
+            "A title\n" + rows.to_csv(index=False)
+        )
+    trials = tw.read(Bandit, sorted(tmp_path.glob("*/a.csv")), exclude={"1": "fell asleep"})
+    assert "patient 1" in " ".join(trials.summary()["notes"])
+    text = page(fit(trials), tmp_path).text
+    assert "patient" not in text
+    assert f"a.csv ({len(trials.participants)} files)" in text
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

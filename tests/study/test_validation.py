@@ -130,7 +130,8 @@ def test_a_formula_may_name_its_parameter():
 def test_power_with_a_pilot_is_rehearsed():
     edit("study.toml", 'method = "map"', 'method = "em"')
     edit("study.toml", 'learning_rate = "normal(0, 1)"', 'drug = "normal(0, 1)"')
-    edit("study.toml", COMPARE, POWER + 'pilot = "main"')
+    stated = 'population = { "learning_rate.cor(Intercept, post)" = 0 }\ncohort = "baseline"\n'
+    edit("study.toml", COMPARE, POWER + stated + 'pilot = "main"')
     assert outcomes("--dry-run")["comparison"] == "new"
     edit("study.toml", "{ learning_rate = 1 }", "{ lerning_rate = 1 }")
     assert "Did you mean 'learning_rate'" in run("run", "study.toml", "--dry-run", status=2)

@@ -66,6 +66,7 @@ class Provenance:
     def summary(self) -> dict[str, Any]:
         return {
             "covariates": ", ".join(self.covariate_files) or None,
+            "files_read": [*self.headers, *self.covariate_files],
             "rows_read": self.rows_read,
             "filters": deepcopy(self.filters),
             "excluded": deepcopy(self.excluded),

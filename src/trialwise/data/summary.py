@@ -50,11 +50,11 @@ def without_folders(texts: Iterable[str], files: Iterable[Path]) -> list[str]:
 
 def for_sharing(summary: Mapping[str, Any]) -> dict[str, Any]:
     """The summary with its files named without their folders."""
-    files = list(map(Path, summary["files"]))
-    joined = summary["covariates"] or ""
-    known = [*files, *map(Path, joined.split(", "))]
-    joined, *notes = without_folders([joined, *summary["notes"]], known)
-    return {**summary, "files": [x.name for x in files], "covariates": joined, "notes": notes}
+    files, read = ([Path(x) for x in summary[key]] for key in ("files", "files_read"))
+    texts = summary["covariates"] or "", *summary["notes"]
+    joined, *notes = without_folders(texts, files + read)
+    names = {"files": [x.name for x in files], "files_read": [x.name for x in read]}
+    return {**summary, **names, "covariates": joined, "notes": notes}
 
 
 def _count(number: int, noun: str) -> str:

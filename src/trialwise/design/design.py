@@ -102,6 +102,13 @@ class Design:
         """The index of each participant's first sequence; the rest of theirs follow it."""
         return np.flatnonzero(np.diff(self.participant, prepend=-1))
 
+    def mimicry(self) -> Floats:
+        """(participants, Q, F): the effects that come closest to a unit of each coefficient."""
+        own, cross = (
+            np.add.reduceat(self.random.mT @ x, self.firsts) for x in (self.random, self.fixed)
+        )
+        return np.linalg.pinv(own) @ cross
+
     @property
     def blocks(self) -> tuple[range, ...]:
         """The indices of the effects in each block."""

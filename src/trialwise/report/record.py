@@ -1,5 +1,7 @@
 """The sections that say what was fitted to what, so that it can be repeated."""
 
+from collections import Counter
+
 from trialwise.data import Trials, describe, for_sharing
 from trialwise.design import Design
 from trialwise.inference.fit import Fit
@@ -18,7 +20,7 @@ def data(trials: Trials) -> Section:
         "Sequences": f"{summary['sequences']:,}, of {lengths} trials",
         "Trials": f"{summary['trials']:,}",
         "Missed trials": f"{summary['missed']:,} ({summary['missed'] / summary['trials']:.1%})",
-        "Source": ", ".join(first(summary["files"], _MOST_FILES, "file")),
+        "Source": sources(summary["files"]),
     }
     if summary["covariates"]:
         facts["Covariates"] = summary["covariates"]
@@ -27,6 +29,11 @@ def data(trials: Trials) -> Section:
     notes = Notes([*left_out, *first(summary["notes"], _MOST_NOTES, "note")])
     excluded = [Table(trials.excluded.fillna(""), "Excluded")] if summary["excluded"] else []
     return Section("Data", [Facts(facts), notes, *excluded])
+
+
+def sources(files: list[str]) -> str:
+    names = [name + f" ({n:,} files)" * (n > 1) for name, n in Counter(files).items()]
+    return ", ".join(first(names, _MOST_FILES, "file"))
 
 
 def first(items: list[str], most: int, noun: str) -> list[str]:

@@ -136,7 +136,7 @@ def _data(fit: RegressionFit) -> Section:
     facts = {
         "Rows": f"{summary['trials']:,}" + ", simulated" * summary["simulated"],
         "Rows left out": f"{regression.left_out:,}",
-        "Source": ", ".join(record.first(summary["files"], 10, "file")),
+        "Source": record.sources(summary["files"]),
     }
     if regression.group:
         sizes = " to ".join(f"{x:,}" for x in sorted({summary["shortest"], summary["longest"]}))

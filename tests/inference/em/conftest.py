@@ -9,9 +9,9 @@ def curvature_errors(monkeypatch):
     """Filled by a fit: the standard errors from the curvature at its mode, before correction."""
     errors, correct = [], result.correct
 
-    def spy(population, mode):
+    def spy(design, population, mode):
         errors[:] = np.sqrt(mode.covariance().diagonal())
-        return correct(population, mode)
+        return correct(design, population, mode)
 
     monkeypatch.setattr(result, "correct", spy)
     return errors

@@ -13,6 +13,7 @@ from trialwise.inference.sampling.interweaving import Interweaving
 from trialwise.inference.sampling.jumps import Conditional, Modes
 from trialwise.inference.sampling.program import Point
 from trialwise.inference.sampling.redraws import Redraws
+from trialwise.tasks.bandit import Bandit, DeltaRule
 
 
 @pytest.mark.parametrize("start", ["exact", "lighter mode"])
@@ -70,6 +71,18 @@ def test_redraws_keep_and_reach_a_gaussian_posterior(bar, factor, start, count):
         white = np.linalg.solve(root, (standard[sessions == n] - mean).T)
         for values in (*white, white.sum(axis=0) / np.sqrt(len(white))):
             assert stats.kstest(values, "norm").pvalue > 0.001
+
+
+def test_redraws_move_an_effect_that_sessions_share_beside_one_that_they_do_not():
+    random = np.random.default_rng(4)
+    trials = tw.simulate(Bandit(trials=2), DeltaRule, 9, sessions=2, seed=1)
+    formulas = ["learning_rate ~ 1 + (factor(session) | participant)", "~ 1 + (1 | participant)"]
+    specification = tw.specify(DeltaRule, trials, formulas)
+    design, standard = specification.design, np.zeros((9, 3))
+    posterior = Conditional(design, specification.batch(Engine()), np.zeros(2), np.eye(3))
+    for _ in range(30):
+        standard = Redraws(design).redraw(posterior, standard, random)
+    assert np.abs(standard).min() > 1e-6
 
 
 def test_interweaving_keeps_the_prior_and_holds_participants_still():

@@ -99,7 +99,7 @@ class TestRuns:
         means, levels = np.linspace(-4, 4, 401), np.linspace(-2, 2, 2001)
         marginal = stats.norm.pdf(levels, means[:, None]) @ stats.norm.pdf(1, levels**2, 0.1)
         weights = stats.norm.pdf(means, 0.1, 0.7) * marginal**3
-        assert study.chains.redraws
+        assert fit.status.measures["Redraws a draw"] > 0
         assert fit.converged
         found = sampling.group_draws(fit)[..., 0]
         for power in (1, 2):

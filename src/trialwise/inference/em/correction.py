@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trialwise.design import Design
 from trialwise.inference.em.marginal import Marginal
 from trialwise.inference.em.population import Population
 from trialwise.inference.summaries import Floats
@@ -37,7 +38,15 @@ class Correction(NamedTuple):
     slopes: Floats
 
 
-def correct(population: Population, mode: Marginal) -> Correction:
+def residual_freedom(design: Design) -> Floats:
+    """For each effect, the participants less the coefficients that its mean takes."""
+    sizes = [np.abs(each).max(axis=(0, 1)).clip(1e-300) for each in (design.random, design.fixed)]
+    means = (design.mimicry() * sizes[0][:, None] / sizes[1]).swapaxes(0, 1)
+    taken = (np.linalg.svdvals(means) > 1e-6).sum(axis=-1)
+    return np.maximum(means.shape[1] - taken, 1.0)
+
+
+def correct(design: Design, population: Population, mode: Marginal) -> Correction:
     count = population.coefficients
     if not (population.effects and count and mode.is_peak):
         return Correction(np.zeros((count, count)), np.zeros((0, count, count)))
@@ -56,21 +65,19 @@ def correct(population: Population, mode: Marginal) -> Correction:
         """Of the coefficients' covariance, to first order in a change of Σ."""
         return np.tensordot(reach, by @ reach, axes=([0, 1], [0, 1]))
 
-    def steps_at(shift: Floats) -> Floats:
-        """The change of Σ with each standard error."""
-        nudges = _DIFFERENCE * errors
-        return (covariance(shift + nudges) - covariance(shift - nudges)) / (2 * _DIFFERENCE)
-
-    steps = steps_at(np.zeros_like(spreads))
+    steps = covariance(_DIFFERENCE * errors) - covariance(-_DIFFERENCE * errors)
+    steps /= 2 * _DIFFERENCE
     slopes = np.array([change(each) for each in steps])
     information = mode.information[:count, :count]
 
     # REML integrates β out, which adds −½ log |I| to the objective. It has no Jacobians of log SDs,
-    # which have each done one coefficient's share of that already. One Newton step on both.
+    # which have each done one coefficient's share of that already. One scoring step on both.
     shift = (slopes * information).sum(axis=(1, 2)) / 2
     shift -= errors[:, : population.effects].sum(axis=1)
     shift /= max(np.linalg.norm(shift) / _LONGEST_SHIFT, 1)
-    restricted = change(covariance(shift @ errors) - root @ root.T)
+    # The mode's curvature is that of participants − 1 degrees of freedom, and REML has fewer.
+    flatter = np.sqrt(max(len(reach) - 1, 1) / residual_freedom(design))
+    restricted = change(np.tensordot(shift, steps, 1) * np.outer(flatter, flatter))
 
     factor = mode.approximation(matched=True).posterior(coefficients, root)[1]
     weights = precision - precision @ factor @ factor.mT @ precision  # (Σ + each one's noise)⁻¹
@@ -82,4 +89,4 @@ def correct(population: Population, mode: Marginal) -> Correction:
     inverse = np.linalg.inv(scale)
     values, vectors = np.linalg.eigh(inverse @ (restricted + concave) @ inverse.T)
     extra = scale @ vectors * np.sqrt(values.clip(0))
-    return Correction(extra @ extra.T, np.array([change(x) for x in steps_at(shift @ errors)]))
+    return Correction(extra @ extra.T, slopes)

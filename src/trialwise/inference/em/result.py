@@ -8,11 +8,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from trialwise.engine import Batch
-from trialwise.inference.em.correction import correct
+from trialwise.inference.em.correction import correct, residual_freedom
 from trialwise.inference.em.marginal import Marginal
 from trialwise.inference.em.population import Population
 from trialwise.inference.em.sample import resample
@@ -80,7 +79,9 @@ class EMFit(HierarchicalFit):
         sd = np.sqrt((weights @ self.groups["mode"]["covariance"].to_numpy() * weights).sum(axis=1))
         owners = np.array(parameters, object)[:, None] == [x.parameter for x in design.effects]
         varies, total = owners.any(axis=1), np.sqrt(owners @ rest[: len(design.effects)] ** 2)
-        freedom = np.fmin(self._freedom(weights, sd, varies), 1e12).clip(1)
+        # The SDs behind a standard error are themselves estimated, from the participants.
+        most = np.where(owners, residual_freedom(design), np.inf).min(axis=1, initial=1e12)
+        freedom = np.fmin(self._freedom(weights, sd), most).clip(1)
         margin = stdtrit(freedom, 0.975) * sd
         with np.errstate(divide="ignore", invalid="ignore"):
             columns = {
@@ -94,11 +95,11 @@ class EMFit(HierarchicalFit):
             }
         return pd.DataFrame(columns)
 
-    def _freedom(self, weights: Floats, sd: Floats, varies: NDArray[np.bool_]) -> Floats:
-        """Satterthwaite's degrees of freedom; participants − 1 in a fit saved without them."""
+    def _freedom(self, weights: Floats, sd: Floats) -> Floats:
+        """Satterthwaite's degrees of freedom; infinite in a fit that was saved without them."""
         slopes = self.groups["mode"].get("covariance_slopes")
         if slopes is None:
-            return np.where(varies, len(self.specification.trials.participants) - 1, np.inf)
+            return np.full(len(sd), np.inf)
         changes = (weights @ slopes.to_numpy() * weights).sum(axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
             return 2 * sd**4 / (changes**2).sum(axis=0)
@@ -115,7 +116,8 @@ def result_groups(
     random: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
     """The groups `mode`, `posterior` and `estimates`."""
-    (extra, slopes), count = correct(population, mode), population.coefficients
+    extra, slopes = correct(specification.design, population, mode)
+    count = population.coefficients
     half = random.standard_normal((_DRAWS // 2, len(mode.position))) @ mode.covariance_root().T
     values, vectors = np.linalg.eigh(extra)
     root = vectors * np.sqrt(values.clip(0)) @ vectors.T

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -46,7 +47,7 @@ class Chains:
         self.density, self._cores = density, cores
         self.modes: Modes | None = None
         self.interweaving: Interweaving | None = None
-        self.redraws, self._redrawing = 0, Redraws(density.design)
+        self.redraws = 0
         self.members = [Chain(random) for random in randoms]
         self._evaluate, self._transition = density.compiled(depth)
         self._constants: Any = None
@@ -63,6 +64,10 @@ class Chains:
     def at_rest(self) -> bool:
         """Whether no chain is part of the way through a draw, as after a second Ctrl-C."""
         return not any(chain.moving for chain in self.members)
+
+    @cached_property
+    def _redrawing(self) -> Redraws:
+        return Redraws(self.density.design)
 
     def use(self, geometry: Geometry) -> None:
         """Change coordinates. The chains must be restarted before they run again."""

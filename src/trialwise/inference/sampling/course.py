@@ -35,12 +35,14 @@ class _Place:
     Attributes:
         window: How many of warm-up's adapting windows are over.
         attempt: Which target of acceptance is in force.
+        setback: Why sampling last started again, if it has.
         look, goal: The draws at which to look next for divergences, and at the stopping rule.
             Both are 0 while the step size is being tuned.
     """
 
     window: int = 0
     attempt: int = 0
+    setback: str = ""
     look: int = 0
     goal: int = 0
 
@@ -78,9 +80,8 @@ class Course:
             place.window += 1
         while True:
             if not self.sampling:
-                if place.attempt or self._chains.redraws:
-                    why = "Mixing slowly" if self._chains.redraws else "Diverged"
-                    what = f"{why}; tuning for an acceptance of {self.target}"
+                if place.setback:
+                    what = f"{place.setback}; tuning for an acceptance of {self.target}"
                     self._draw(_RETUNING, what, 0, _RETUNING, self.target)
                 else:
                     self._warm(last, sum(adapting), self.target)
@@ -100,7 +101,7 @@ class Course:
             self._draw(place.look, "Sampling", 0, place.goal)
             statistics = chains.statistics()
             if place.attempt + 1 < len(self._targets) and statistics["diverging"].any():
-                place.attempt += 1
+                place.attempt, place.setback = place.attempt + 1, "Diverged"
                 return False
             if place.look == place.goal:
                 table = mixing(chains.gather(lambda point: point.quantities))
@@ -108,9 +109,8 @@ class Course:
                 if place.goal == most or (ess >= self._settings.ess and rhat <= MOST_RHAT):
                     return True
                 if self._stuck_in_modes(ess) and not statistics["diverging"].any():
-                    chains.redraws = math.ceil(
-                        statistics["n_steps"].mean() / _STEPS_FOR_EACH_REDRAW
-                    )
+                    steps, place.setback = statistics["n_steps"].mean(), "Mixing slowly"
+                    chains.redraws = math.ceil(steps / _STEPS_FOR_EACH_REDRAW)
                     return False
                 growth = np.clip(np.nan_to_num(1.1 * self._settings.ess / ess, nan=2), 1.25, 2)
                 place.goal = min(int(place.goal * growth), most)

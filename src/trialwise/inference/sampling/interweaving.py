@@ -24,11 +24,7 @@ class Interweaving:
     def __init__(self, density: Density, points: list[Point]) -> None:
         self._density, design = density, density.design
         # A coefficient can move if each participant's own effects can make up for it exactly.
-        own, cross = (
-            np.add.reduceat(design.random.mT @ x, design.firsts)
-            for x in (design.random, design.fixed)
-        )
-        self._offsets = np.linalg.pinv(own) @ cross
+        self._offsets = design.mimicry()
         left = np.abs(design.fixed - design.random @ self._offsets[design.participant]).max(
             axis=(0, 1)
         )

@@ -1,7 +1,7 @@
 """Hierarchical Bayesian fits: warm up, then sample until the draws can be trusted."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -88,6 +88,8 @@ class NUTS:
         labels = [".".join(each) for each in specification.design.quantities]
         table = mixing(quantities).set_axis(labels)
         status = judge(table, statistics, self.ess, self.max_depth, course.target, interrupted)
+        if chains.redraws:
+            status = replace(status, measures={**status.measures, "Redraws a draw": chains.redraws})
         settings = {"backend": batch.likelihood.backend, "target_acceptance": course.target}
         if checkpoint and not interrupted:
             checkpoint.remove()

@@ -20,6 +20,9 @@ _NEGLIGIBLE = 1e-12
 class Redraws:
     def __init__(self, design: Design) -> None:
         self._design, self._turns = design, int(np.bincount(design.participant).max())
+        # An effect that sequences share moves only in a turn that is no one sequence's.
+        used = np.bincount(design.participant, np.linalg.matrix_rank(design.random))
+        self._turns += bool(used.max() > len(design.effects))
         self._turn = np.arange(len(design.participant)) - design.firsts[design.participant]
         self._held: dict[int, tuple[Floats, NDArray[np.intp]]] = {}
 

@@ -172,8 +172,10 @@ class CheckStep(Step):
             labels = self._labelled()
             given = values if isinstance(values, dict) else dict.fromkeys(labels, values)
             options["values"] = {x: _stated(given.get(x)) for x in (*labels, *given)}
+        if self.pilot:  # What may be stated depends on it. The default population stands in.
+            options.pop("population", None)
         specifications = {name: step.specification(scene) for name, step in fitted.items()}
-        with suppress(_Reached):  # The default population stands in for a pilot.
+        with suppress(_Reached):
             self._call(scene, specifications.get, options, _Rehearsal(1))
 
     def settings_used(self, scene: Scene) -> Any:

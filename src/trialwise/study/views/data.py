@@ -1,12 +1,11 @@
 """Who took part, who was left out and why, and how they behaved."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from trialwise.data import Trials, describe
+from trialwise.data import Trials, describe, for_sharing
 from trialwise.data.record import content_hash
 from trialwise.forward.behaviour import signature_means
 from trialwise.model import InputError
@@ -21,10 +20,8 @@ _MOST_NOTES = 20
 
 def account(value: Any, scene: Scene) -> dict[str, Any]:
     """What was read and left out, of trials or a table, wherever the files lie."""
-    summary: dict[str, Any] = value.summary()
-    files = list(map(Path, summary["files"]))
-    notes = scene.sources.without_folders(summary["notes"], *files)
-    return summary | {"files": [file.name for file in files], "notes": notes, "covariates": None}
+    summary = for_sharing(value.summary())
+    return summary | {"notes": scene.sources.without_folders(summary["notes"]), "covariates": None}
 
 
 def show_data(
