@@ -9,7 +9,14 @@ from support.tasks import assert_matches_loop, logistic
 
 import trialwise as tw
 from trialwise import reproductions
-from trialwise.reproductions.mikus2022 import accuracy, deposited, models, participants, staying
+from trialwise.reproductions.mikus2022 import (
+    accuracy,
+    deposited,
+    models,
+    participants,
+    staying,
+    verdicts,
+)
 from trialwise.tasks import two_step
 
 STUDY = reproductions.study_file("mikus2022")
@@ -125,3 +132,17 @@ def test_the_study_is_valid_for_the_authors_files(real_data):
     printed = run("reproduce", "mikus2022", "--data-dir", real_data, "--dry-run")
     assert "112 participants, 224 sequences, 44,212 trials" in printed
     assert "105 participants, 210 sequences, 41,453 trials" in printed
+
+
+def test_m1_is_best_only_if_it_leads_both_rivals():
+    def pair(rival, gap):
+        scores = {"model": ["M1", rival], "elpd": [0, gap], "pseudo_bma": expit([-gap, gap])}
+        table = pd.DataFrame(scores).assign(criterion="LOO by trial")
+        gaps = table[1:].assign(against="M1", difference=gap, difference_se=1, cluster_se=1)
+        return {"comparison": table, "differences": gaps}
+
+    found = verdicts.ranking(
+        {"a": pair("M2", -3), "b": pair("M3", -5)}, {"c": pair("M2", -1), "d": pair("M3", 2)}
+    )
+    assert found["The best model"]["estimate"].tolist() == ["M1", "M1", "M3", "M3"]
+    assert found["Each rival's elpd less M1's"]["difference"].tolist() == [-3, -5, -1, 2]

@@ -11,17 +11,21 @@ import trialwise as tw
 Tables = Mapping[str, pd.DataFrame]
 
 
-def ranking(comparison_late_trace: Tables, comparison: Tables) -> dict[str, pd.DataFrame]:
-    """M1 was compared with M2 and M3 under the eligibility trace of the authors' code, as in
-    Mikus et al. (2022), and under that of the paper's equation."""
-    checks = {"authors' code": comparison_late_trace, "paper's equation": comparison}
+def ranking(
+    late_trace: Mapping[str, Tables], whole_trace: Mapping[str, Tables]
+) -> dict[str, pd.DataFrame]:
+    """M1 was compared with M2 and with M3 under the eligibility trace of the authors' code, as in
+    Mikus et al. (2022), and under that of the paper's equation. It was called best if it led
+    both."""
     gaps, winners = [], []
-    for trace, tables in checks.items():
-        rivals = tables["differences"].query("against == 'M1'")
-        gaps.append(rivals.assign(trace=trace))
-        by_trial = tables["comparison"].query("criterion == 'LOO by trial'").set_index("model")
+    for trace, pairs in {"authors' code": late_trace, "paper's equation": whole_trace}.items():
+        for tables in pairs.values():
+            gaps.append(tables["differences"].query("against == 'M1'").assign(trace=trace))
+        scores = [x["comparison"].query("criterion == 'LOO by trial'") for x in pairs.values()]
         for column, name in (("elpd", "LOO by trial"), ("pseudo_bma", "weight")):
-            winners.append((f"Best by {name}, trace of the {trace}", by_trial[column].idxmax()))
+            ahead = {each.set_index("model")[column].idxmax() for each in scores} - {"M1"}
+            best = " or ".join(sorted(ahead)) or "M1"
+            winners.append((f"Best by {name}, trace of the {trace}", best))
     columns = ["trace", "criterion", "model", "difference", "difference_se", "cluster_se"]
     return {
         "Each rival's elpd less M1's": pd.concat(gaps)[columns],
