@@ -179,6 +179,13 @@ from trialwise.inference.fingerprint import fingerprint
 from trialwise.tasks import TASKS, two_step
 trials = tw.simulate(two_step.TwoStep(trials=10), two_step.LastOutcome, participants=2, seed=1)
 found = fingerprint(Mine, [task() for task in TASKS.values()], tw.specify(two_step.Hybrid, trials))
+
+import importlib, pkgutil
+from scipy.stats import norm
+from trialwise import reproductions
+bundled = pkgutil.walk_packages(reproductions.__path__, "trialwise.reproductions.")
+members = [x for each in bundled for x in vars(importlib.import_module(each.name)).values()]
+found += fingerprint(norm, [x for x in members if callable(x)])
 """
     scope = {"__name__": "__main__"}
     exec(script.replace("found =", "jax.grad(scaled)(offset()); found ="), scope)

@@ -17,6 +17,8 @@ from trialwise.model import Model, Task
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _CATALOGUES = ("models", "measures", "signatures")
+#: Seeded anew in each process, and held by every one of SciPy's distributions.
+_GLOBAL_GENERATOR = np.random.mtrand._rand
 
 
 class Digest:
@@ -61,6 +63,8 @@ class Digest:
         for kind, stand_in in self._stand_ins.items():
             if isinstance(thing, kind):
                 return [kind.__name__, self(stand_in(thing))]
+        if thing is _GLOBAL_GENERATOR:
+            return [code.versioned("numpy")]
         if isinstance(thing, ModuleType):
             return self._module(thing, names)
         if isinstance(thing, type):
