@@ -22,6 +22,7 @@ def test_summary_and_repr(tmp_path):
     counts = {"participants": 2, "sequences": 3, "trials": 5, "missed": 1}
     rest = {"files": [str(path)], "covariates": None, "simulated": False, "notes": []}
     rest |= {"rows_read": 5, "filters": [], "excluded": [], "derived": {}}
+    rest["files_read"] = [str(path)]
     assert trials.summary() == {**counts, "shortest": 1, "longest": 3, **rest}
     assert "2 participants, 3 sequences, 5 trials (1 missed)" in repr(trials)
 

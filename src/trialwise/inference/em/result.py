@@ -80,7 +80,9 @@ class EMFit(HierarchicalFit):
         owners = np.array(parameters, object)[:, None] == [x.parameter for x in design.effects]
         varies, total = owners.any(axis=1), np.sqrt(owners @ rest[: len(design.effects)] ** 2)
         # The SDs behind a standard error are themselves estimated, from the participants.
-        most = np.where(owners, residual_freedom(design), np.inf).min(axis=1, initial=1e12)
+        # A fit that was saved without this limit keeps the intervals that it reported.
+        left = self.groups["mode"].get("freedom", len(self.specification.trials.participants) - 1)
+        most = np.where(owners, left, np.inf).min(axis=1, initial=1e12)
         freedom = np.fmin(self._freedom(weights, sd), most).clip(1)
         margin = stdtrit(freedom, 0.975) * sd
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -147,6 +149,8 @@ def result_groups(
     }
     if len(slopes):
         variables["covariance_slopes"] = ("spread", "coefficient", "other"), slopes
+    if specification.design.effects:
+        variables["freedom"] = "effect", residual_freedom(specification.design)
     coordinates = {
         "quantity": labels,
         "coefficient": labels[:count],
