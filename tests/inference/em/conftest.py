@@ -9,9 +9,9 @@ def curvature_errors(monkeypatch):
     """Filled by a fit: the standard errors from the curvature at its mode, before correction."""
     errors, correct = [], result.correct
 
-    def spy(design, population, mode):
+    def spy(population, mode, freedom):
         errors[:] = np.sqrt(mode.covariance().diagonal())
-        return correct(design, population, mode)
+        return correct(population, mode, freedom)
 
     monkeypatch.setattr(result, "correct", spy)
     return errors

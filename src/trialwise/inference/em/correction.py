@@ -46,7 +46,8 @@ def residual_freedom(design: Design) -> Floats:
     return np.maximum(means.shape[1] - taken, 1.0)
 
 
-def correct(design: Design, population: Population, mode: Marginal) -> Correction:
+def correct(population: Population, mode: Marginal, freedom: Floats) -> Correction:
+    """`freedom` is from `residual_freedom`."""
     count = population.coefficients
     if not (population.effects and count and mode.is_peak):
         return Correction(np.zeros((count, count)), np.zeros((0, count, count)))
@@ -76,7 +77,7 @@ def correct(design: Design, population: Population, mode: Marginal) -> Correctio
     shift -= errors[:, : population.effects].sum(axis=1)
     shift /= max(np.linalg.norm(shift) / _LONGEST_SHIFT, 1)
     # The mode's curvature is that of participants − 1 degrees of freedom, and REML has fewer.
-    flatter = np.sqrt(max(len(reach) - 1, 1) / residual_freedom(design))
+    flatter = np.sqrt(max(len(reach) - 1, 1) / freedom)
     restricted = change(np.tensordot(shift, steps, 1) * np.outer(flatter, flatter))
 
     factor = mode.approximation(matched=True).posterior(coefficients, root)[1]

@@ -118,8 +118,8 @@ def result_groups(
     random: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
     """The groups `mode`, `posterior` and `estimates`."""
-    extra, slopes = correct(specification.design, population, mode)
-    count = population.coefficients
+    freedom, count = residual_freedom(specification.design), population.coefficients
+    extra, slopes = correct(population, mode, freedom)
     half = random.standard_normal((_DRAWS // 2, len(mode.position))) @ mode.covariance_root().T
     values, vectors = np.linalg.eigh(extra)
     root = vectors * np.sqrt(values.clip(0)) @ vectors.T
@@ -149,8 +149,8 @@ def result_groups(
     }
     if len(slopes):
         variables["covariance_slopes"] = ("spread", "coefficient", "other"), slopes
-    if specification.design.effects:
-        variables["freedom"] = "effect", residual_freedom(specification.design)
+    if len(freedom):
+        variables["freedom"] = "effect", freedom
     coordinates = {
         "quantity": labels,
         "coefficient": labels[:count],

@@ -119,13 +119,13 @@ class CheckStep(Step):
         return list(dict.fromkeys(names))
 
     def check_keys(self, study: Study) -> None:
-        self._options(), self._models(study)
+        options = self._with_defaults()
+        self._models(study)
         if self.fits and len(self._labelled()) < 2:
             raise InputError("'fits' needs two or more different fits.")
         methods = {study.step(name).method for name in self._labelled().values()}
         if len(methods) > 1:
             raise InputError(f"The fits are by {' and '.join(sorted(methods))}. Use one method.")
-        options = self._with_defaults()
         if self.kind == "compare":
             (method,) = methods
             criteria(method, options["leave_out"], options["evidence"])
@@ -155,8 +155,8 @@ class CheckStep(Step):
             if self.kind == "reliability":
                 plan_reliability(model, trials, **self._with_defaults(), backend="auto")
         if "runner" not in inspect.signature(_KINDS[self.kind].function).parameters:
-            for key in options.keys() & {"by"}:
-                columns_of(scene.value(sources[0]).table, options[key])
+            if "by" in options:
+                columns_of(scene.value(sources[0]).table, options["by"])
         else:
             self._rehearse(scene, fitted, options)
         return ""
