@@ -2,6 +2,7 @@
 
 python benchmarks/power.py null [--method NAME ...] [--design NAME ...] [--replicates 200]
     [--participants 48] [--trials 100]
+python benchmarks/power.py tails [--replicates 400] [--participants 48] [--trials 100]
 TRIALWISE_DATA=... python benchmarks/power.py two-step [--replicates 100] [--report FILE]
 """
 
@@ -31,31 +32,45 @@ DESIGNS = {
 METHODS = {"em": "em", "ml": "ml", "map": "map", "nuts": tw.NUTS(chains=2, draws=500, ess=200)}
 
 
+def bandit_power(options, runner, cohort, method, effect, replicates):
+    return tw.power(
+        bandit.Bandit(trials=options.trials, reversal=20),
+        bandit.DeltaRule,
+        cohort,
+        effect=effect,
+        participants=options.participants,
+        population=POPULATION,
+        method=method,
+        replicates=options.replicates or replicates,
+        runner=runner,
+    )
+
+
 def null(options, runner):
     """Each study tests the drug's effect on both parameters. The rate is over both."""
     for method in options.method or METHODS:
         for design in options.design or DESIGNS:
-            cohort, start = DESIGNS[design], time.process_time()
-            result = tw.power(
-                bandit.Bandit(trials=options.trials, reversal=20),
-                bandit.DeltaRule,
-                cohort,
-                effect=dict.fromkeys(bandit.DeltaRule.parameters(), 0),
-                participants=options.participants,
-                population=POPULATION,
-                method=METHODS[method],
-                replicates=options.replicates or 200,
-                runner=runner,
-            )
+            effect, start = dict.fromkeys(bandit.DeltaRule.parameters(), 0), time.process_time()
+            result = bandit_power(options, runner, DESIGNS[design], METHODS[method], effect, 200)
             table, done = result.power(), result.studies().query("failure == ''")
             lower, upper = wilson(done["significant"].sum(), len(done))
             print(
                 f"{method} {design}: {done['significant'].mean():.1%} [{lower:.1%}, {upper:.1%}] "
                 f"of {len(done)} tests; by parameter {table['power'].round(3).tolist()}; "
+                f"{(done['lower'] * done['upper'] > 0).mean():.1%} of intervals exclude zero; "
                 f"{table['failed'][0]} studies failed; {time.process_time() - start:.0f} CPU s",
                 *(result.status.notes[2:] if table["failed"][0] else ()),
                 flush=True,
             )
+
+
+def tails(options, runner):
+    """ML's two group tests on the same studies. A few inverse temperatures are at the bound."""
+    for test in ("plain", "corrected"):
+        effect, method = {"inverse_temperature": [0, 0.3]}, tw.ML(test=test)
+        result = bandit_power(options, runner, DESIGNS["parallel"], method, effect, 400)
+        table = result.power().assign(coverage=result.errors()["coverage"])
+        print(test, table[["effect", "power", "lower", "upper", "coverage", "failed"]], sep="\n")
 
 
 def two_step_study(options, runner):
@@ -84,7 +99,7 @@ def two_step_study(options, runner):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["null", "two-step"])
+    parser.add_argument("what", choices=["null", "tails", "two-step"])
     parser.add_argument("--method", nargs="+", choices=METHODS)
     parser.add_argument("--design", nargs="+", choices=DESIGNS)
     parser.add_argument("--replicates", type=int)
@@ -96,7 +111,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", tw.ConvergenceWarning)  # Failures are printed.
     runner = tw.Runner(options.workers, store=options.store, progress=False)
-    (null if options.what == "null" else two_step_study)(options, runner)
+    {"null": null, "tails": tails, "two-step": two_step_study}[options.what](options, runner)
 
 
 if __name__ == "__main__":

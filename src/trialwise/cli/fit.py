@@ -75,6 +75,7 @@ def fit(
     max_iterations: Annotated[int | None, methods.setting("em: the most steps in a stage.")] = None,
     starts: methods.Starts = None,
     bounds: methods.Bounds = None,
+    test: methods.Test = None,
     backend: Backend = "auto",
     device: Device = "cpu",
     cores: Annotated[
@@ -95,6 +96,7 @@ def fit(
         tolerance=tolerance,
         max_iterations=max_iterations,
         starts=starts,
+        test=test and test.casefold(),
         bounds=arguments.bounds(bounds) or None,
     )
     # Each refuses a bad value, which a dry run must also do.

@@ -22,6 +22,7 @@ Ess = Annotated[int | None, setting("nuts: the bulk effective sample size to rea
 MaxDepth = Annotated[int | None, setting("nuts: the most doublings of a trajectory.")]
 Samples = Annotated[int | None, setting("em: importance samples for each participant.")]
 Starts = Annotated[int | None, setting("ml, map: searches for each sequence.")]
+Test = Annotated[str | None, setting("ml, map: the group test, corrected or plain.", "NAME")]
 Bounds = Annotated[
     Repeated, setting("ml, map: the natural range to search. Repeatable.", "P=LOW:HIGH")
 ]

@@ -76,12 +76,14 @@ def power(
     samples: methods.Samples = None,
     starts: methods.Starts = None,
     bounds: methods.Bounds = None,
+    test: methods.Test = None,
     backend: Backend = "auto",
     workers: Workers = None,
     cluster: Cluster = None,
 ) -> None:
     """Simulate a planned study, for its power and the sample that it needs."""
-    settings = {"chains": chains, "draws": draws, "samples": samples, "starts": starts}
+    counts = {"chains": chains, "draws": draws, "samples": samples, "starts": starts}
+    settings = {**counts, "test": test and test.casefold()}
     chosen_method = planning.method_with(method, None, bounds, **settings)
     groups = _shares("--genotypes", genotypes) if genotypes else {}
     cohort = tw.Cohort(design, _shares("--arms", arms), groups, stratified, dropout)

@@ -75,6 +75,7 @@ def recover(
     samples: methods.Samples = None,
     starts: methods.Starts = None,
     bounds: methods.Bounds = None,
+    test: methods.Test = None,
     task: OwnTask = None,
     backend: Backend = "auto",
     workers: Workers = None,
@@ -127,7 +128,8 @@ def recover(
         known, inputs = getattr(origin, "specification", origin), [*inputs, Path(values)]
         truth = read_cohort(Path(values).expanduser(), known.trials.task, known.model, encoding)
     key, _, donor = (part.strip() for part in schedule.partition("="))
-    settings = {"chains": chains, "draws": draws, "samples": samples, "starts": starts}
+    counts = {"chains": chains, "draws": draws, "samples": samples, "starts": starts}
+    settings = {**counts, "test": test and test.casefold()}
     changed = method or bounds or any(each is not None for each in settings.values())
     common: dict[str, Any] = {
         "values": (values and values.casefold()) if truth is None else truth,

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from trialwise.inference.fit import Fit
 
 #: Raise this with any change to what is stored, migrate in `load`, and add a sample to the tests.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 #: Given a file's record, the specification without its priors.
 Revive = Callable[[Mapping[str, Any]], Specification]
@@ -112,6 +112,8 @@ def load(path: Path, kinds: Mapping[str, type[Fit]], revive: Revive) -> Fit:
         # It has only the task's name, so a built-in task of that name gets its default settings.
         record["task"] = {"built_in": True, "settings": {}}
         record["model"]["module"] = None
+    if stored < 3 and tree.attrs["method"] in ("ml", "map"):
+        record["settings"]["test"] = "plain"  # The only group test that there was.
     priors = Priors.from_record(record["priors"]) if record["priors"] else None
     groups = {
         name: node.to_dataset()

@@ -40,6 +40,10 @@ def effects(fit: Fit, table: pd.DataFrame, contrasts: pd.DataFrame | None) -> Se
         blocks.append(Text(f"Read the {count(len(fit.status.notes), 'note')} under Diagnostics."))
     blocks += effect_figure(fit, changes, coefficients)
     glossary = [text for name, text in _GLOSSARY.items() if name in table and table[name].any()]
+    if "scores" in fit.groups:
+        glossary.append("It comes from a robust score test, so can disagree with the interval.")
+    if "df" in table and (table["df"].isna() & table["p_value"].notna()).any():
+        glossary.append("Where df is empty, p and the interval come from flipping signs.")
     if contrasts is not None:
         blocks.append(Table(contrasts, "Contrasts"))
     blocks.append(Table(coefficients, "Coefficients", " ".join([fit.about, *glossary])))

@@ -58,6 +58,9 @@ class MixedModel:
             rows = [(both(self.mode + h)[1] - both(self.mode - h)[1]) / 2e-5 for h in nudges]
             self.covariance = np.linalg.inv(np.array(rows))
             self.population, self.marginal, _ = map(np.array, jax.jit(self.parts)(self.mode))
+            marginal = jax.jit(lambda position: self.parts(position)[1])
+            steps = [(marginal(self.mode + h) - marginal(self.mode - h)) / 2e-5 for h in nudges[4:]]
+            self.steps = np.reshape(steps, (-1, *self.marginal.shape))
 
     def parts(self, position):
         size = self.z.shape[1]
@@ -75,29 +78,50 @@ class MixedModel:
     def corrected(self):
         """The coefficients' covariance with the REML and Kenward-Roger terms, from whole matrices.
 
-        Also how that covariance changes with each spread.
+        Also how that covariance changes with each spread, and the Kenward-Roger term alone.
         """
         spreads, weight = self.covariance[4:, 4:], np.linalg.inv(self.marginal)
         given = np.linalg.inv(self.x.T @ weight @ self.x + np.eye(4) / 4)
         solver = given @ self.x.T @ weight
+        hat, jacobians = weight @ self.x @ solver, np.arange(len(spreads)) < self.z.shape[1]
+        shift = spreads @ ((self.steps * hat).sum(axis=(1, 2)) / 2 - jacobians)
         with jax.enable_x64(True):
-            marginal = jax.jit(lambda position: self.parts(position)[1])
-            nudges = 1e-5 * np.eye(len(self.mode))[4:]
-            steps = [(marginal(self.mode + h) - marginal(self.mode - h)) / 2e-5 for h in nudges]
-            steps = np.reshape(steps, (-1, *weight.shape))
-            hat = weight @ self.x @ solver
-            jacobians = np.arange(len(steps)) < self.z.shape[1]
-            shift = spreads @ ((steps * hat).sum(axis=(1, 2)) / 2 - jacobians)
             population = jax.jit(lambda position: self.parts(position)[0])
             ahead = np.append(np.zeros(4), 1e-5 * shift)
             step = np.array(population(self.mode + ahead) - population(self.mode - ahead)) / 2e-5
         stretched = self.z * np.sqrt(13 / self.freedom)
         change = stretched @ step @ stretched.T * (self.person[:, None] == self.person)
-        moved = solver @ steps
+        moved = solver @ self.steps
         concave = np.einsum("kl,kan,lbn->ab", spreads, moved @ (weight - hat), moved)
         values, vectors = linalg.eigh(solver @ change @ solver.T + concave, given)
         extra = given @ vectors * values.clip(0) @ vectors.T @ given
-        return self.covariance[:4, :4] + extra, moved @ solver.T
+        return self.covariance[:4, :4] + extra, moved @ solver.T, concave
+
+    def score_test(self, weights, constant):
+        """The p-value of the robust score test, from whole matrices."""
+        root, prior = linalg.inv(linalg.sqrtm(self.marginal)), np.eye(4) / 4
+        x, residuals = root @ self.x, root @ (self.y - self.x @ self.mode[:4])
+        covariance = self.covariance[:4, :4]
+        # The mode given the hypothesis, by a Lagrange multiplier, and the data's score there.
+        bordered = linalg.inv(np.block([[linalg.inv(covariance), weights[:, None]], [weights, 0]]))
+        step = -bordered[:4, 4] * (weights @ self.mode[:4] + constant)
+        score = x.T @ residuals - (linalg.inv(covariance) - prior) @ step
+        reach = (np.eye(4) + bordered[:4, :4] @ prior) @ covariance @ weights
+        given = linalg.inv(x.T @ x + prior)
+        rest, steps = np.eye(len(x)) - x @ given @ x.T, root @ self.steps @ root
+        forms, reaches, by_spreads = np.zeros((14, len(x))), [], []
+        for person, form in enumerate(forms):
+            own = self.person == person
+            form[own] = linalg.inv(linalg.sqrtm(rest[own][:, own])) @ x[own] @ reach
+            reaches.append(linalg.inv(linalg.sqrtm(np.eye(4) - given @ x[own].T @ x[own])) @ reach)
+            excess = np.outer(residuals[own], residuals[own]) - np.eye(own.sum())
+            by_spreads.append((steps[:, own][..., own] * excess).sum(axis=(1, 2)) / 2)
+        moved = (by_spreads - np.mean(by_spreads, axis=0)) @ self.covariance[4:, :4]
+        influence = forms @ residuals + (moved @ linalg.inv(covariance) * reaches).sum(axis=1).real
+        inflation = 1 + weights @ self.corrected()[2] @ weights / (weights @ covariance @ weights)
+        spectrum = linalg.eigvalsh(forms @ rest @ forms.T)
+        statistic = weights @ covariance @ score / np.sqrt(influence @ influence * inflation)
+        return 2 * stats.t.sf(abs(statistic), spectrum.sum() ** 2 / (spectrum**2).sum())
 
     def loss(self, position):
         _, marginal, prior = self.parts(position)
@@ -144,13 +168,13 @@ def test_contrast_is_exact(pair):
     fit, exact = pair
     weights = np.array([0, 1, -2, 0])
     estimate = weights @ exact.mode[:4] + 1
-    covariance, slopes = exact.corrected()
+    covariance, slopes, _ = exact.corrected()
     sd, reference = np.sqrt(weights @ covariance @ weights), stats.norm()
     if exact.z.size:
         changes = slopes @ weights @ weights
         reference = stats.t(min(2 * sd**4 / (changes @ exact.covariance[4:, 4:] @ changes), 12))
     row = fit.contrast("level", "dose - 2 * post + 1").iloc[0]
-    margin, p_value = reference.ppf(0.975) * sd, 2 * reference.sf(abs(estimate) / sd)
+    margin, p_value = reference.ppf(0.975) * sd, exact.score_test(weights, 1)
     found = row[["estimate", "sd", "lower", "upper"]].to_numpy(float)
     assert_allclose(found, [estimate, sd, estimate - margin, estimate + margin], atol=1e-3)
     assert np.log(row["p_value"]) == pytest.approx(np.log(p_value), rel=2e-3)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 from support.individual import Coin, Line, Rating, Toss, fit, least_squares, ratings, tosses
 
 import trialwise as tw
@@ -93,6 +93,50 @@ def test_false_positives_are_five_per_cent_with_unequal_groups_and_absent_sessio
         estimate, variance, df = last_term(values[kept], matrix[kept], participant[kept])
         p.append(2 * stats.t.sf(abs(estimate) / np.sqrt(variance), df))
     assert abs(np.mean(np.less(p, 0.05)) - 0.05) < 3 * np.sqrt(0.05 * 0.95 / 2000)
+
+
+def baseline(random, people):
+    """Normal values of two sessions that correlate by a half, and no effect."""
+    participant, post = np.indices((people, 2)).reshape(2, -1)
+    values = random.normal(size=people)[participant] + random.normal(size=2 * people)
+    return values, np.column_stack([post**0, post, post * (participant % 2)]), participant
+
+
+def test_the_error_of_the_working_correlation_is_that_of_the_delta_method():
+    values, matrix, participant = baseline(np.random.default_rng(3), 10)
+    first, second = (values - matrix @ np.linalg.lstsq(matrix, values)[0]).reshape(10, 2).T
+
+    def estimate(shares):
+        """With the participants counting by these shares in the correlation alone."""
+        correlation = 2 * shares @ (first * second) / (shares @ (first**2 + second**2))
+        weight = linalg.inv(np.kron(np.eye(10), [[1, correlation], [correlation, 1]]))
+        return linalg.solve(matrix.T @ weight @ matrix, matrix.T @ weight @ values)[-1]
+
+    influence = np.array([estimate(1 + x) - estimate(1 - x) for x in 1e-5 * np.eye(10)]) / 2e-5
+    found = group.regress(values[:, None], matrix[:, None], participant, 10)
+    assert_allclose(found.drift[:, -1], influence, atol=1e-8)
+    assert influence @ influence > 1e-4
+
+    table = pd.DataFrame({"participant": participant, "post": matrix[:, 1], "drug": matrix[:, 2]})
+    table = table.assign(session=table["post"] + 1, trial=1, cue=0, rating=values)
+    study = Line.fix(slope=0), tw.read(Rating, table), "~ post + drug"
+    plain, corrected = (
+        fit(*study, tw.ML(test=x)).effects()["sd"][2] for x in ("plain", "corrected")
+    )
+    assert corrected**2 - plain**2 == pytest.approx(2 * influence @ influence, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_correction_takes_most_excess_false_positives_from_a_small_baseline_study():
+    random, count, weights, hits = np.random.default_rng(4), 6000, np.eye(3)[-1], []
+    for _ in range(count):
+        values, matrix, participant = baseline(random, 12)
+        found = group.regress(values[:, None], matrix[:, None], participant, 12)
+        variance, df = group.spread([(found, weights)])
+        variances = variance + np.array([0, group.unsettled([(found, weights)])])
+        hits.append(abs(found.coefficients[-1]) > special.stdtrit(df, 0.975) * np.sqrt(variances))
+    plain, corrected = np.mean(hits, axis=0)
+    assert abs(corrected - 0.05) < (plain - 0.05) / 2
 
 
 def test_a_group_of_one_has_no_standard_error():

@@ -31,10 +31,12 @@ class Correction(NamedTuple):
     """
     Attributes:
         extra: What to add to the coefficients' covariance.
+        concave: Its Kenward-Roger term.
         slopes: How that covariance changes with each independent standard error of the spreads.
     """
 
     extra: Floats
+    concave: Floats
     slopes: Floats
 
 
@@ -50,7 +52,8 @@ def correct(population: Population, mode: Marginal, freedom: Floats) -> Correcti
     """`freedom` is from `residual_freedom`."""
     count = population.coefficients
     if not (population.effects and count and mode.is_peak):
-        return Correction(np.zeros((count, count)), np.zeros((0, count, count)))
+        nothing = np.zeros((count, count))
+        return Correction(nothing, nothing, np.zeros((0, count, count)))
     coefficients, spreads = population.split(mode.position)
     given = np.linalg.inv(mode.information[:count, :count])  # The covariance if Σ were known.
     errors = np.linalg.cholesky(mode.covariance()[count:, count:]).T
@@ -90,4 +93,4 @@ def correct(population: Population, mode: Marginal, freedom: Floats) -> Correcti
     inverse = np.linalg.inv(scale)
     values, vectors = np.linalg.eigh(inverse @ (restricted + concave) @ inverse.T)
     extra = scale @ vectors * np.sqrt(values.clip(0))
-    return Correction(extra @ extra.T, slopes)
+    return Correction(extra @ extra.T, concave, slopes)

@@ -44,6 +44,8 @@ class Posteriors(NamedTuple):
         drift: How their effects follow the coefficients. It leaves out mass that would pass
             from one mode to another, which a straight line would carry far beyond both.
         around, matched: The approximation that was sampled, and one with the sample's moments.
+        means: Of their statistics, as in `Sums`.
+        information: Of their marginal likelihood, about the coefficients.
     """
 
     members: NDArray[np.intp]
@@ -54,6 +56,8 @@ class Posteriors(NamedTuple):
     drift: Floats
     around: Approximation
     matched: Approximation
+    means: Floats
+    information: Floats
 
 
 def expect(
@@ -94,8 +98,9 @@ def expect(
         typical = resample(effects, sample.weights, -(-points.shape[1] // _POINTS_FOR_EACH_HESSIAN))
         left, right = (cohort.fixed + cohort.random @ each for each in (drift, moves))
         by_own += cohort.curvature(cohort.hessians(coefficients, typical), left, right)
-    by_own = np.where(absorbed, by_own, by_own.mT).sum(axis=0)
-    curvature = np.hstack([np.vstack([by_own, by_products[:count].T]), by_products])
+    by_own = np.where(absorbed, by_own, by_own.mT)
+    information = -(by_own + by_own.mT) / 2
+    curvature = np.hstack([np.vstack([by_own.sum(axis=0), by_products[:count].T]), by_products])
 
     response, size = drift + effects.mT @ weighted_own, sample.effective_size
     # Few effective points say little of a covariance, so the last guess keeps some weight.
@@ -104,10 +109,10 @@ def expect(
     matched = Approximation.matching(
         coefficients, root, sample.mean(effects), invert(covariance), response
     )
-    summaries = sample.log_marginal, size, drift, around, matched
+    summaries = sample.log_marginal, size, drift, around, matched, means
     return (
         Sums(means.sum(axis=0), curvature, (weighted.mT @ weighted).sum(axis=0)),
-        Posteriors(cohort.members, effects, sample.weights, *summaries),
+        Posteriors(cohort.members, effects, sample.weights, *summaries, information),
     )
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from trialwise.inference.em.marginal import Marginal
@@ -74,7 +75,9 @@ class EM:
                 job.report(what, index + step / (step + 3), len(stages))
         groups = result_groups(specification, batch, population, search.current, random)
         status = self._judge(specification, search.current, groups["mode"], iterations)
-        return EMFit(specification, groups, status, {"backend": batch.likelihood.backend})
+        fit = EMFit(specification, groups, status, {"backend": batch.likelihood.backend})
+        notes = _disagreements(fit.effects()) if fit.converged else ()
+        return replace(fit, status=replace(status, notes=notes))
 
     def _judge(
         self, specification: Specification, mode: Marginal, results: xr.Dataset, iterations: int
@@ -117,6 +120,19 @@ class EM:
             )
             measures["Fewest effective samples of a participant"] = int(mode.effective_sizes.min())
         return Status(tuple(problems), (), measures)
+
+
+def _disagreements(effects: pd.DataFrame) -> tuple[str, ...]:
+    tested = effects[effects["p_value"].notna() & (effects["term"] != "Intercept")]
+    rows = tested[(tested["lower"] * tested["upper"] > 0) != (tested["p_value"] < 0.05)]
+    if rows.empty:
+        return ()
+    return (
+        f"For {', '.join(rows['parameter'] + '.' + rows['term'])}, p and the interval disagree "
+        "about zero. The interval rests on the priors and the participant effects, and p on how "
+        "the participants scatter. Either the effect is near the line, or its prior is tight, or "
+        "the formula lacks a participant slope for it.",
+    )
 
 
 def _require_finite(specification: Specification, marginal: Marginal) -> None:

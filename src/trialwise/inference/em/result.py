@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from trialwise.inference.em.correction import correct, residual_freedom
 from trialwise.inference.em.marginal import Marginal
 from trialwise.inference.em.population import Population
 from trialwise.inference.em.sample import resample
+from trialwise.inference.em.score_test import ScoreTest, scores_group
 from trialwise.inference.hierarchical import HierarchicalFit, posterior_groups
 from trialwise.inference.specification import Specification
 from trialwise.inference.summaries import Floats, intervals
@@ -86,16 +88,25 @@ class EMFit(HierarchicalFit):
         freedom = np.fmin(self._freedom(weights, sd), most).clip(1)
         margin = stdtrit(freedom, 0.975) * sd
         with np.errstate(divide="ignore", invalid="ignore"):
+            p_value = 2 * stdtr(freedom, -np.abs(estimate) / sd)
+            if self._score_test:
+                robust = np.array(list(map(self._score_test.p_value, weights, estimate)))
+                p_value = np.where(np.isnan(robust), p_value, robust)
             columns = {
                 "estimate": estimate,
                 "sd": sd,
                 "lower": estimate - margin,
                 "upper": estimate + margin,
-                "p_value": 2 * stdtr(freedom, -np.abs(estimate) / sd),
+                "p_value": p_value,
                 "d": np.where(varies, estimate / total, np.nan),
                 "scale": [self._scale(name) for name in parameters],
             }
         return pd.DataFrame(columns)
+
+    @cached_property
+    def _score_test(self) -> ScoreTest | None:
+        """None if the fit found no peak, or was saved without the participants' scores."""
+        return ScoreTest(self.groups["scores"]) if "scores" in self.groups else None
 
     def _freedom(self, weights: Floats, sd: Floats) -> Floats:
         """Satterthwaite's degrees of freedom; infinite in a fit that was saved without them."""
@@ -117,9 +128,9 @@ def result_groups(
     mode: Marginal,
     random: np.random.Generator,
 ) -> dict[str, xr.Dataset]:
-    """The groups `mode`, `posterior` and `estimates`."""
+    """The groups `mode`, `posterior` and `estimates`, and at a peak `scores`."""
     freedom, count = residual_freedom(specification.design), population.coefficients
-    extra, slopes = correct(population, mode, freedom)
+    extra, concave, slopes = correct(population, mode, freedom)
     half = random.standard_normal((_DRAWS // 2, len(mode.position))) @ mode.covariance_root().T
     values, vectors = np.linalg.eigh(extra)
     root = vectors * np.sqrt(values.clip(0)) @ vectors.T
@@ -157,4 +168,6 @@ def result_groups(
         "other": labels[:count],
         "participant": trials.participants,
     }
+    if count and mode.is_peak:
+        groups["scores"] = scores_group(population, mode, concave)
     return {**groups, "mode": xr.Dataset(variables, coordinates)}

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from trialwise.inference.fit import Fit
-from trialwise.inference.individual import group
+from trialwise.inference.individual import flips, group
 from trialwise.inference.individual.formulas import sloped_parameters
 from trialwise.inference.individual.space import Space, link_slope
 from trialwise.inference.individual.uncertainty import Uncertainty, draw
@@ -84,23 +84,31 @@ class MLFit(Fit):
         return link if sloped and link != "identity" else "natural"
 
     def _test(self, weights: Floats, constants: Floats) -> pd.DataFrame:
-        """A t-test of each row of weights on the coefficients."""
+        """A test of each row of weights on the coefficients. One by flips has no `df`."""
         estimates, by_shared, regressions = self._regressions
         covariance, missing = self._array("shared_covariance"), np.isnan(self._array("sd")[0])
-        rows = []
-        for row in weights:
+        corrected, rows, flipped = self.settings["test"] == "corrected", [], {}
+        for index, row in enumerate(weights):
             used = row != 0
             parts = [(each, row[own]) for own, each in regressions if used[own].any()]
             robust, df = group.spread(parts) if parts else (0.0, np.inf)
             # Everybody's estimates move with the error of the shared parameters.
             moved = row[used] @ by_shared[used]
-            variance = robust + moved @ covariance @ moved
+            shared = moved @ covariance @ moved
+            variance = robust + shared + corrected * group.unsettled(parts)
             inputs = self.specification.design.fixed[0][:, used].any(axis=1)
             if (inputs & self._space.shared & missing).any():
                 variance = np.nan
-            rows.append((row[used] @ estimates[used], variance, df))
-        estimate, variance, df = np.array(rows).reshape(-1, 3).T
-        return group.t_table(estimate + constants, variance, df)
+            rows.append((row[used] @ estimates[used] + constants[index], variance, df))
+            if corrected and flips.heavy_tailed(parts, df):
+                flipped[index] = parts, shared
+        table = group.t_table(*np.array(rows).reshape(-1, 3).T)
+        for index, (parts, shared) in flipped.items():
+            estimate, sd = table[["estimate", "sd"]].to_numpy()[index]
+            if np.isfinite(sd):
+                found = flips.flip_test(parts, estimate, sd, shared, self.settings["seed"])
+                table.loc[index, ["lower", "upper", "p_value", "df"]] = *found, np.nan
+        return table
 
     @cached_property
     def _regressions(self) -> tuple[Floats, Floats, list[tuple[Floats, group.Regression]]]:

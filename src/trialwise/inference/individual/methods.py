@@ -10,19 +10,23 @@ from trialwise.inference.individual.fit import MAPFit, MLFit, maxima_group
 from trialwise.inference.individual.search import AGREEMENT, Search
 from trialwise.inference.individual.space import Bounds, Space, make_space, read_bounds
 from trialwise.inference.job import Job, whole_number
-from trialwise.model import InputError
+from trialwise.model import InputError, unknown
 
 MOST_STARTS = 10_000
+_TESTS = ("corrected", "plain")
 
 
 @dataclass(frozen=True)
 class _Individual:
     starts: int = 32
     bounds: Bounds = field(default_factory=dict)
+    test: str = "corrected"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "starts", whole_number("starts", self.starts, 1, MOST_STARTS))
         object.__setattr__(self, "bounds", read_bounds(self.bounds))
+        if self.test not in _TESTS:
+            raise unknown("group test", str(self.test), _TESTS)
 
     def _estimate(self, job: Job, priors: penalty.Penalty, kind: type[MLFit]) -> MLFit:
         specification, space = formulas.honour(job.specification), priors.space
@@ -43,14 +47,10 @@ class _Individual:
         else:
             del table["log_posterior"]
         groups["estimates"] = xr.Dataset({k: ("sequence", v.tolist()) for k, v in table.items()})
-        fit = kind(specification, groups, status, {"backend": batch.likelihood.backend})
-        if fit.converged and fit.effects()["p_value"].isna().any():
-            note = (
-                "An effect has no p-value where it rests on a single participant, where all its "
-                "estimates are equal, or where a shared parameter has no standard error."
-            )
-            fit = replace(fit, status=replace(status, notes=(*status.notes, note)))
-        return fit
+        settings = {"test": self.test, "seed": job.seed, "backend": batch.likelihood.backend}
+        fit = kind(specification, groups, status, settings)
+        notes = results.notes_on_tests(fit.effects()) if fit.converged else ()
+        return replace(fit, status=replace(status, notes=(*status.notes, *notes)))
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class ML(_Individual):
     Attributes:
         starts: How many searches to run on each sequence.
         bounds: Natural ranges in place of the parameters' own: {"inverse_temperature": (0, 20)}.
+        test: "plain" is always the t-test. "corrected" flips signs instead where a few estimates
+            lie far out, and allows for the correlation between sessions being an estimate.
     """
 
     def run(self, job: Job) -> MLFit:

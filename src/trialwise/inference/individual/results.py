@@ -128,6 +128,21 @@ def _notes(
             )
 
 
+def notes_on_tests(effects: pd.DataFrame) -> Iterator[str]:
+    tested = effects["p_value"].notna()
+    if not tested.all():
+        yield (
+            "An effect has no p-value where it rests on a single participant, where all its "
+            "estimates are equal, or where a shared parameter has no standard error."
+        )
+    if len(names := effects.loc[tested & effects["df"].isna(), "parameter"].unique()):
+        yield (
+            f"A few estimates of {', '.join(names)} lie far out. Effects that they dominate are "
+            "tested by flipping signs, and have no df; test='plain' (--test plain) gives the "
+            "t-test. MAP or a hierarchical method may have more power."
+        )
+
+
 def which(trials: Trials, flags: Flags) -> str:
     """A count of sequences, with the first few by name."""
     keys = trials.sequences[flags]
