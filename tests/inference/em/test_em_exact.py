@@ -120,7 +120,9 @@ class MixedModel:
         influence = forms @ residuals + (moved @ linalg.inv(covariance) * reaches).sum(axis=1).real
         inflation = 1 + weights @ self.corrected()[2] @ weights / (weights @ covariance @ weights)
         spectrum = linalg.eigvalsh(forms @ rest @ forms.T)
-        statistic = weights @ covariance @ score / np.sqrt(influence @ influence * inflation)
+        left = prior @ bordered[:4, :4] @ prior @ covariance @ weights  # Of the true values.
+        variance = influence @ influence * inflation + left @ linalg.inv(prior) @ left
+        statistic = weights @ covariance @ score / np.sqrt(variance)
         return 2 * stats.t.sf(abs(statistic), spectrum.sum() ** 2 / (spectrum**2).sum())
 
     def loss(self, position):

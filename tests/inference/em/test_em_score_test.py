@@ -60,6 +60,21 @@ def test_a_missing_slope_narrows_the_interval_but_not_the_test_and_is_noted(tabl
     assert not fitted(table, "~ post + (post | participant)").status.notes
 
 
+class Sum(tw.Model):
+    first, second = tw.Real(), tw.Real()
+
+    def respond(self, state, trial):
+        return tw.Gaussian(self.first + self.second, 1.0)
+
+
+def test_an_effect_that_the_data_cannot_tell_from_another_is_not_significant(table):
+    trials = tw.read(Ratings, table.assign(rating=table["rating"] + table["post"]))
+    fit = tw.fit(Sum, trials, ["first ~ post + (post | participant)", "second ~ post"], method="em")
+    assert fit.converged
+    assert fit.contrast("first", "post + second.post")["p_value"][0] < 0.01
+    assert fit.contrast("second", "post")["p_value"][0] > 0.1
+
+
 @pytest.mark.parametrize("people", [1, 3])
 def test_too_few_participants_get_the_test_that_goes_with_the_interval(table, people):
     row = fitted(table[table["participant"] < people], "~ post").effects().iloc[1]

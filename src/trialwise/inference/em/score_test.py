@@ -1,4 +1,4 @@
-"""A test of the coefficients that keeps its level whatever the priors.
+"""A test of the coefficients that keeps its level in small studies.
 
 An interval from the posterior excludes zero too seldom in a small study: the priors pull the
 estimate towards zero, and hold the SDs away from it. So the test is of the data's score at the
@@ -65,12 +65,15 @@ class ScoreTest:
         # Back from the mode to the hypothesis the score grows by the data's share of information.
         statistic = reach @ self._total + estimate * (1 - reach @ pulled / variance)
         # The other coefficients are fitted under their priors, so keep a part of their scores.
-        others = self._covariance - np.outer(reach, reach) / variance
-        parts = (self._whitener @ (reach + others @ pulled)) @ self._vectors
+        kept = (self._covariance - np.outer(reach, reach) / variance) @ pulled
+        parts = (self._whitener @ (reach + kept)) @ self._vectors
         parts /= np.sqrt(1 - self._leverages)
         influence = np.einsum("nf,nfk,nk->n", self._scores, self._vectors, parts)
         # The SDs and correlations were fitted to these very scores, and made them smaller.
         scatter = influence @ influence * (1 + max(weights @ self._concave @ weights, 0) / variance)
+        # They keep a part of their true values too: all of them, if the data cannot tell the
+        # effect from theirs. Only their priors say how large those are.
+        scatter += max(kept @ self._prior @ kept, 0)
 
         # If the model holds, Σ influence² is a quadratic form whose matrix is diag(own) − U Uᵀ.
         own = (self._leverages * parts**2).sum(axis=1)
