@@ -16,6 +16,10 @@ _GLOSSARY = {
     "d": "d is the effect divided by the SD of the parameter's participant effects.",
     "p_value": "p is two-sided.",
 }
+_SCORE_TEST = (
+    "Where an effect or contrast rests on more than about four participants, p comes from a robust "
+    "score test, and can disagree with the interval; otherwise it comes from the Wald test."
+)
 
 
 def stamp_of(fit: Fit) -> str:
@@ -41,9 +45,9 @@ def effects(fit: Fit, table: pd.DataFrame, contrasts: pd.DataFrame | None) -> Se
     blocks += effect_figure(fit, changes, coefficients)
     glossary = [text for name, text in _GLOSSARY.items() if name in table and table[name].any()]
     if "scores" in fit.groups:
-        glossary.append("It comes from a robust score test, so can disagree with the interval.")
+        glossary.append(_SCORE_TEST)
     if "df" in table and (table["df"].isna() & table["p_value"].notna()).any():
-        glossary.append("Where df is empty, p and the interval come from flipping signs.")
+        glossary.append("Where df is empty, p and the interval come from a permutation test.")
     if contrasts is not None:
         blocks.append(Table(contrasts, "Contrasts"))
     blocks.append(Table(coefficients, "Coefficients", " ".join([fit.about, *glossary])))

@@ -130,7 +130,7 @@ def _disagreements(effects: pd.DataFrame) -> tuple[str, ...]:
     return (
         f"For {', '.join(rows['parameter'] + '.' + rows['term'])}, p and the interval disagree "
         "about zero. The interval rests on the priors and the participant effects, and p on how "
-        "the participants scatter. Either the effect is near the line, or its prior is tight, or "
+        "the participants scatter. Either the effect is near the line, or a prior is tight, or "
         "the formula lacks a participant slope for it.",
     )
 

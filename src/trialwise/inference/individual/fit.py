@@ -11,8 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from trialwise.inference.fit import Fit
-from trialwise.inference.individual import flips, group
+from trialwise.inference.individual import group
 from trialwise.inference.individual.formulas import sloped_parameters
+from trialwise.inference.individual.resampling import resampled_test
 from trialwise.inference.individual.space import Space, link_slope
 from trialwise.inference.individual.uncertainty import Uncertainty, draw
 from trialwise.inference.summaries import Floats
@@ -84,11 +85,11 @@ class MLFit(Fit):
         return link if sloped and link != "identity" else "natural"
 
     def _test(self, weights: Floats, constants: Floats) -> pd.DataFrame:
-        """A test of each row of weights on the coefficients. One by flips has no `df`."""
+        """A test of each row of weights on the coefficients. A resampled one has no `df`."""
         estimates, by_shared, regressions = self._regressions
         covariance, missing = self._array("shared_covariance"), np.isnan(self._array("sd")[0])
-        corrected, rows, flipped = self.settings["test"] == "corrected", [], {}
-        for index, row in enumerate(weights):
+        corrected, rows, sources = self.settings["test"] == "corrected", [], []
+        for row, constant in zip(weights, constants, strict=True):
             used = row != 0
             parts = [(each, row[own]) for own, each in regressions if used[own].any()]
             robust, df = group.spread(parts) if parts else (0.0, np.inf)
@@ -99,14 +100,12 @@ class MLFit(Fit):
             inputs = self.specification.design.fixed[0][:, used].any(axis=1)
             if (inputs & self._space.shared & missing).any():
                 variance = np.nan
-            rows.append((row[used] @ estimates[used] + constants[index], variance, df))
-            if corrected and flips.heavy_tailed(parts, df):
-                flipped[index] = parts, shared
+            rows.append((row[used] @ estimates[used] + constant, variance, df))
+            sources.append((parts, shared))
         table = group.t_table(*np.array(rows).reshape(-1, 3).T)
-        for index, (parts, shared) in flipped.items():
-            estimate, sd = table[["estimate", "sd"]].to_numpy()[index]
-            if np.isfinite(sd):
-                found = flips.flip_test(parts, estimate, sd, shared, self.settings["seed"])
+        for index, (parts, shared) in enumerate(sources if corrected else ()):
+            estimate, sd = table["estimate"][index], table["sd"][index]
+            if found := resampled_test(parts, estimate, sd, shared, self.settings["seed"]):
                 table.loc[index, ["lower", "upper", "p_value", "df"]] = *found, np.nan
         return table
 

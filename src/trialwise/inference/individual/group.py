@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import stdtr, stdtrit
 
 from trialwise.inference.summaries import Floats
@@ -32,7 +33,7 @@ class Regression(NamedTuple):
         adjusted: (R, F), the weights that give `influence` from the residuals.
         basis: (R, F), orthonormal for the design.
         resistant: (R), the residuals of a fit that far values hardly move.
-        cluster: (R), each row's participant.
+        participant: Of each sequence. A sequence has a row for each input.
     """
 
     coefficients: Floats
@@ -44,11 +45,12 @@ class Regression(NamedTuple):
     adjusted: Floats
     basis: Floats
     resistant: Floats
-    cluster: NDArray[np.intp]
+    participant: NDArray[np.intp]
 
     def total(self, rows: Floats) -> Floats:
         """The sum over each participant's rows."""
-        return _sums(rows, self.cluster, len(self.influence))
+        places = self.participant.repeat(len(rows) // len(self.participant)), np.arange(len(rows))
+        return csr_array((np.ones(len(rows)), places), (len(self.influence), len(rows))) @ rows
 
 
 #: A sum of weighted coefficients of regressions.
@@ -101,7 +103,7 @@ def regress(
         adjusted,
         basis,
         _resist(residuals, basis),
-        cluster,
+        participant,
     )
 
 

@@ -137,8 +137,8 @@ def notes_on_tests(effects: pd.DataFrame) -> Iterator[str]:
         )
     if len(names := effects.loc[tested & effects["df"].isna(), "parameter"].unique()):
         yield (
-            f"A few estimates of {', '.join(names)} lie far out. Effects that they dominate are "
-            "tested by flipping signs, and have no df; test='plain' (--test plain) gives the "
+            f"A few estimates of {', '.join(names)} lie far out. Effects without df have a "
+            "permutation test for that reason; test='plain' (--test plain) gives the "
             "t-test. MAP or a hierarchical method may have more power."
         )
 

@@ -42,7 +42,19 @@ def describe_fit(fit: Fit) -> str:
             f"The model {model.__name__}{f' [{about}]' * bool(about)} was fitted to {answered} of "
             f"{people} by {_METHODS[fit.method]}{f', with {formulas}' * bool(formulas)}"
         )
-    return f"{text}. {_sampling(fit) if fit.method == 'nuts' else ''}".strip()
+    return f"{text}. {_sampling(fit) if fit.method == 'nuts' else _tests(fit)}".strip()
+
+
+def _tests(fit: Fit) -> str:
+    if "scores" in fit.groups:
+        return (
+            "p-values are from cluster-robust score tests, or from Wald tests where those would "
+            "have under 4 degrees of freedom."
+        )
+    if "test" not in fit.settings:
+        return ""
+    others = ", or by permutation where a few lay far out" * (fit.settings["test"] == "corrected")
+    return f"Effects on the estimates were tested by cluster-robust t-tests{others}."
 
 
 def _sampling(fit: Fit) -> str:
