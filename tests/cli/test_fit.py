@@ -77,11 +77,12 @@ def test_a_dry_run_shows_every_choice(no_fit, here):
 @pytest.mark.slow
 def test_the_priors_and_bounds_printed_for_map_are_those_used():
     options = ("--prior", "inverse_temperature=gamma(3, 1)", "--bounds", "learning_rate=0.4:0.45")
-    output = run(*FIT, "--method", "map", *options, "--starts", 4, "--out", "out")
+    options += ("--starts", 4)
+    output = run(*FIT, "--method", "map", *options, "--test", "Plain", "--out", "out")
     saved = tw.load("out")
     assert saved.prior_table().to_string(index=False) in output
     assert saved.participants()["learning_rate"].between(0.3999, 0.4501).all()
-    assert saved.settings["starts"] == 4
+    assert (saved.settings["starts"], saved.settings["test"]) == (4, "plain")
 
 
 def test_the_options_for_reading_reach_the_reader(no_fit):
@@ -102,6 +103,7 @@ def test_the_options_for_reading_reach_the_reader(no_fit):
         (["--model", "delta_rule"], "Did you mean 'delta-rule'?"),
         (["--method", "mcmc"], "no method 'mcmc'"),
         (["--method", "em", "--chains", 2], "--chains does not apply to --method em"),
+        (["--method", "em", "--test", "plain"], "--test does not apply to --method em"),
         (["--starts", 2], "--starts does not apply to --method nuts"),
         (["--method", "ml", "--bounds", "learning_rate=0,1"], "LOW:HIGH"),
         (["--method", "ml", "--bounds", "rate=0:1"], "'rate'"),

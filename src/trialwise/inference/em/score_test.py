@@ -71,8 +71,8 @@ class ScoreTest:
         influence = np.einsum("nf,nfk,nk->n", self._scores, self._vectors, parts)
         # The SDs and correlations were fitted to these very scores, and made them smaller.
         scatter = influence @ influence * (1 + max(weights @ self._concave @ weights, 0) / variance)
-        # They keep a part of their true values too: all of them, if the data cannot tell the
-        # effect from theirs. Only their priors say how large those are.
+        # The other coefficients leave a part of their true values in the statistic: all, if the
+        # data cannot tell the effect from theirs. Only their priors say how large those are.
         scatter += max(kept @ self._prior @ kept, 0)
 
         # If the model holds, Σ influence² is a quadratic form whose matrix is diag(own) − U Uᵀ.

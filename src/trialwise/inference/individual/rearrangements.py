@@ -19,7 +19,7 @@ Chunk = tuple[NDArray[np.intp], Floats]
 
 _COUNT = 10_000
 _AT_ONCE = 2**18
-#: Of the estimate's distribution. Either moves a level of 5% by about one point (Edgeworth).
+#: Of the estimate's distribution. Beyond them a level of 5% can be out by a point.
 _MOST_SKEW, _MOST_KURTOSIS = 0.2, 0.2
 #: The share of the squared weights that permuting participants may leave in place.
 _MOST_COMMON = 0.1
