@@ -49,8 +49,8 @@ class Regression(NamedTuple):
 
     def total(self, rows: Floats) -> Floats:
         """The sum over each participant's rows."""
-        places = self.participant.repeat(len(rows) // len(self.participant)), np.arange(len(rows))
-        return csr_array((np.ones(len(rows)), places), (len(self.influence), len(rows))) @ rows
+        cluster = self.participant.repeat(len(rows) // len(self.participant))
+        return _sums(rows, cluster, len(self.influence))
 
 
 #: A sum of weighted coefficients of regressions.
@@ -135,9 +135,8 @@ def _working(
 
 
 def _sums(array: Floats, group: NDArray[np.intp], count: int) -> Floats:
-    sums = np.zeros((count, *array.shape[1:]))
-    np.add.at(sums, group, array)
-    return sums
+    members = csr_array((np.ones(len(group)), (group, np.arange(len(group)))), (count, len(group)))
+    return (members @ array.reshape(len(group), -1)).reshape(count, *array.shape[1:])
 
 
 def spread(parts: Parts) -> tuple[float, float]:
